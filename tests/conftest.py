@@ -2,8 +2,8 @@ import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.proxies import ApiProxy
-from webhook.sandbox._plane import control_plane
-from webhook.sandbox._programs import control_plane_programs
+from webhook._sandbox.plane import control_plane
+from webhook._sandbox.programs import control_plane_programs
 
 
 @pytest.fixture(scope="session")

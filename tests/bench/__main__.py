@@ -12,9 +12,9 @@ import click
 from tests.bench import footprint, reviews, writes
 from tests.bench.population import LARGE, SMALL
 from tests.bench.rig import Rig, console
+from webhook._sandbox.plane import control_plane
+from webhook._sandbox.programs import control_plane_programs
 from webhook.cli._output import Row, print_table
-from webhook.sandbox._plane import control_plane
-from webhook.sandbox._programs import control_plane_programs
 
 PARTS = {
     "reviews": reviews.measure,

@@ -14,8 +14,8 @@ import msgspec
 from tests.bench import population
 from tests.bench.reviews import cordon_reviews
 from tests.bench.rig import UNPACED, console, memory, until
-from webhook.kube._listing import Page
-from webhook.kube._resources import ENDPOINT_SLICES, NAMESPACES, NODES, SERVICES
+from webhook._kube.listing import ListPage
+from webhook._model.resources import ENDPOINT_SLICES, NAMESPACES, NODES, SERVICES
 
 _CHURN_MINUTES = 10
 _CHURN_PERIOD = 0.5
@@ -26,7 +26,7 @@ async def measure_start(large, _small, rounds, record):
         token = None
         while token != "":
             body = await large.call("GET", f"{resource.path()}?limit=500&continue={token or ''}")
-            token = msgspec.json.decode(body, type=Page).metadata.continue_
+            token = msgspec.json.decode(body, type=ListPage).metadata.continue_
 
     for _ in range(rounds):
         started = time.monotonic()

@@ -12,7 +12,7 @@ from tests.support.reviews import review
 from tests.support.server import Server
 from tests.support.tools import output_of
 from tests.support.waiting import eventually
-from webhook.sandbox._process import free_port
+from webhook._sandbox.process import free_port
 
 _BODIES = 250
 _SECONDS = 4

@@ -14,8 +14,8 @@ from rich.progress import track
 from tests.bench import population
 from tests.support.cluster import KINDS, SYSTEM, Cluster
 from tests.support.server import Server, bind_flags, free_ports
-from webhook.kube._resources import LEASES, NAMESPACES, NODES, SERVICES, WEBHOOK_CONFIGURATIONS
-from webhook.model._wire import WireObject
+from webhook._model.resources import LEASES, NAMESPACES, NODES, SERVICES, WEBHOOK_CONFIGURATIONS
+from webhook._model.wire import WireObject
 
 IN_FLIGHT = 8
 UNPACED = ("--load-balancer-interval=0s", "--kube-api-qps=0")

@@ -8,8 +8,8 @@ import time
 
 from tests.bench import population
 from tests.bench.rig import UNPACED, in_flight, until
-from webhook.kube._resources import ENDPOINT_SLICES, NODES, SERVICES
-from webhook.model._objects import Key
+from webhook._model.objects import Key
+from webhook._model.resources import ENDPOINT_SLICES, NODES, SERVICES
 
 _serial = itertools.count(1)
 _SINGLES = 30

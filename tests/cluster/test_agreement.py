@@ -12,9 +12,9 @@ from tests.support.cli import run
 from tests.support.cluster import stamp_of
 from tests.support.objects import EXCLUDE, node, service
 from tests.support.tools import ROOT, tool
-from webhook.kube._errors import ApiError
-from webhook.kube._resources import ENDPOINT_SLICES, NODES, SERVICES
-from webhook.rules._selectors import Selector, SelectorError, parse_kubernetes
+from webhook._kube.errors import ApiError
+from webhook._model.resources import ENDPOINT_SLICES, NODES, SERVICES
+from webhook._rules.selectors import Selector, SelectorError, parse_kubernetes
 
 KEYS = ["a", "b", "in", "x.io/n"]
 VALUES = ["", "1", "5", "007", "v", "in", "notin", "9223372036854775808"]

@@ -23,7 +23,7 @@ from tests.support.objects import (
 )
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher
-from webhook.kube._resources import ENDPOINT_SLICES, NODES, SERVICES
+from webhook._model.resources import ENDPOINT_SLICES, NODES, SERVICES
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from tests.support.objects import node, service
 from tests.support.proxies import RoundRobin
 from tests.support.server import unverified_tls
 from tests.support.waiting import eventually
-from webhook.kube._resources import SECRETS, WEBHOOK_CONFIGURATIONS
-from webhook.tls import _pki as pki
+from webhook._model.resources import SECRETS, WEBHOOK_CONFIGURATIONS
+from webhook._tls import pki
 
 SECRET = SECRETS.path(SYSTEM, "nodeward-tls")
 CONFIGURATIONS = [resource.path(name="nodeward") for resource in WEBHOOK_CONFIGURATIONS]

@@ -18,9 +18,9 @@ from tests.support.objects import (
 )
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher
-from webhook.kube._errors import ConflictError
-from webhook.kube._resources import CRDS, DNS_ENDPOINTS, NODE_ELIGIBILITIES, NODES, SERVICES
-from webhook.sandbox._sample import DNS_ENDPOINT_CRD
+from webhook._kube.errors import ConflictError
+from webhook._model.resources import CRDS, DNS_ENDPOINTS, NODE_ELIGIBILITIES, NODES, SERVICES
+from webhook._sandbox.sample import DNS_ENDPOINT_CRD
 
 FLAGS = ("--dns-domain=example.com", "--node-dns-template={name}.nodes.example.com")
 NAME = "web.example.com"

@@ -10,8 +10,8 @@ from tests.support.cluster import SYSTEM
 from tests.support.objects import TERMINATING, endpoint_slice, node, ours, service, taints
 from tests.support.proxies import RoundRobin
 from tests.support.waiting import eventually
-from webhook.kube._errors import ApiError
-from webhook.kube._resources import CONFIG_MAPS, NODES
+from webhook._kube.errors import ApiError
+from webhook._model.resources import CONFIG_MAPS, NODES
 
 FLAGS = ("--enforce", "--exempt-user=robot-*", "--exempt-group=sre", "--no-node-verdicts")
 LEDGER = CONFIG_MAPS.path(SYSTEM, "nodeward-reservations")

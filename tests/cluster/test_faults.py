@@ -7,7 +7,7 @@ import pytest
 from tests.support.cluster import stamp_of
 from tests.support.objects import hash_of, node, service
 from tests.support.waiting import eventually
-from webhook.kube._resources import NODES
+from webhook._model.resources import NODES
 
 SERVICES = 60
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support.objects import EXCLUDE, node, service, taints
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher
-from webhook.kube._resources import NODE_ELIGIBILITIES, NODES
+from webhook._model.resources import NODE_ELIGIBILITIES, NODES
 
 GATE = "--gate-joining-nodes"
 UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"

@@ -10,11 +10,11 @@ from tests.support.objects import EXCLUDE, node, service
 from tests.support.server import free_ports
 from tests.support.tools import CHART, ROOT, output_of, tool
 from tests.support.waiting import eventually
-from webhook.kube import _resources as resources
-from webhook.kube._resources import CRDS, DNS_ENDPOINTS, LEASES, NAMESPACES, SECRETS, SERVICES
-from webhook.sandbox._plane import control_plane
-from webhook.sandbox._programs import control_plane_programs
-from webhook.sandbox._sample import DNS_ENDPOINT_CRD
+from webhook._model import resources
+from webhook._model.resources import CRDS, DNS_ENDPOINTS, LEASES, NAMESPACES, SECRETS, SERVICES
+from webhook._sandbox.plane import control_plane
+from webhook._sandbox.programs import control_plane_programs
+from webhook._sandbox.sample import DNS_ENDPOINT_CRD
 
 BASE = str(ROOT / "manifests/base")
 

@@ -9,7 +9,7 @@ from tests.support.objects import hash_of, node, service
 from tests.support.server import bind_flags, free_ports
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher
-from webhook.kube._resources import LEASES, SERVICES
+from webhook._model.resources import LEASES, SERVICES
 
 
 def holder(cluster):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
-from webhook.sandbox._programs import control_plane_programs
+from webhook._sandbox.programs import control_plane_programs
 
 NODEWARD = str(Path(sys.executable).with_name("nodeward"))
 

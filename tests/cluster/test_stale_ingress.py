@@ -7,8 +7,8 @@ from tests.support.objects import hash_of, ingress, node, service
 from tests.support.proxies import ApiProxy
 from tests.support.tools import helm_template
 from tests.support.waiting import eventually
-from webhook.sandbox._plane import control_plane
-from webhook.sandbox._programs import control_plane_programs
+from webhook._sandbox.plane import control_plane
+from webhook._sandbox.programs import control_plane_programs
 
 OLD, NEW = "203.0.113.7", "203.0.113.8"
 

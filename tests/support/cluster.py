@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.support.objects import COUNT, HASH, conditions, hash_of
 from tests.support.server import Server, bind_flags, free_ports
 from tests.support.waiting import eventually
-from webhook.kube import _resources as resources
-from webhook.kube._client import connect
-from webhook.kube._errors import ApiError, ConflictError, NotFoundError
-from webhook.kube._register import register
-from webhook.kube._resources import ENDPOINT_SLICES, NODES, SERVICES
-from webhook.sandbox._sandbox import is_reviewed
+from webhook._install.register import register
+from webhook._kube.client import connect
+from webhook._kube.errors import ApiError, ConflictError, NotFoundError
+from webhook._model import resources
+from webhook._model.resources import ENDPOINT_SLICES, NODES, SERVICES
+from webhook._sandbox.sandbox import is_reviewed
 
 SYSTEM = "nodeward-system"
 KINDS = {each.kind: each for each in (NODES, SERVICES, ENDPOINT_SLICES, resources.DNS_ENDPOINTS)}

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from tests.support.tools import ROOT, docker_works, tool
-from webhook.sandbox._process import wait_for
-from webhook.sandbox._programs import control_plane_programs
+from webhook._sandbox.process import wait_for
+from webhook._sandbox.programs import control_plane_programs
 
 _NODES = """
 kind: Cluster

@@ -4,9 +4,9 @@ import hashlib
 import json
 import zlib
 
-from webhook.model._wire import ENDPOINT_SLICE, NODE, SERVICE
-from webhook.rules._settings import Rules
-from webhook.snapshot._state import Snapshot
+from webhook._engine.snapshot import Snapshot
+from webhook._model.wire import ENDPOINT_SLICE, NODE, SERVICE
+from webhook._rules.settings import RuleSettings
 
 # Spelled out rather than imported: these are the contract.
 HASH = "nodeward.io/eligible-nodes-hash"
@@ -108,7 +108,7 @@ def put(snapshot, manifest):
 
 
 def snapshot_of(*manifests, **rules):
-    snapshot = Snapshot(Rules(**rules))
+    snapshot = Snapshot(RuleSettings(**rules))
     for manifest in manifests:
         put(snapshot, manifest)
     return snapshot

@@ -11,7 +11,7 @@ import time
 import aiohttp
 from aiohttp import web
 
-from webhook.sandbox._process import free_port
+from webhook._sandbox.process import free_port
 
 
 class _InThread:

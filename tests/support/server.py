@@ -9,7 +9,7 @@ import ssl
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.waiting import eventually
-from webhook.sandbox._process import free_port
+from webhook._sandbox.process import free_port
 
 ENDPOINTS = ("webhook", "health-probe", "metrics")
 

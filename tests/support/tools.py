@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from webhook.sandbox._programs import fetch
+from webhook._sandbox.programs import fetch
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "manifests/chart"

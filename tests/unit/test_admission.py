@@ -21,12 +21,12 @@ from tests.support.objects import (
     snapshot_of,
 )
 from tests.support.reviews import review
-from webhook.admission._assumed import LIFETIME, AssumedChanges
-from webhook.admission._nodes import NodeValidator
-from webhook.admission._review import decode, encode
-from webhook.admission._reviewer import Phase, Reviewer
-from webhook.admission._services import ServiceValidator
-from webhook.rules._dns_names import DnsSettings
+from webhook._admission.assumed import LIFETIME, AssumedChanges
+from webhook._admission.nodes import NodeValidator
+from webhook._admission.review import decode, encode
+from webhook._admission.reviewer import Phase, Reviewer
+from webhook._admission.services import ServiceValidator
+from webhook._rules.dns_names import DnsSettings
 
 
 async def ask(snapshot, phase, body):

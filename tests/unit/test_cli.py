@@ -24,7 +24,7 @@ from tests.support.objects import (
     service,
 )
 from tests.support.tools import ROOT
-from webhook.sandbox._process import free_port
+from webhook._sandbox.process import free_port
 
 BIN = Path(sys.executable).parent
 CLUSTER = [

@@ -6,7 +6,7 @@ import random
 import msgspec
 import pytest
 
-from webhook.model._decoding import decoder
+from webhook._model.decoding import decoder
 
 DEEP = '{"]\\"":[' * 20_000 + "]}" * 20_000
 

@@ -1,8 +1,8 @@
 import random
 
 from tests.support.objects import model, node, service
-from webhook.rules._dns_names import DnsSettings, is_dns_name
-from webhook.rules._dns_records import ingress_targets, node_port_targets, service_records
+from webhook._rules.dns_names import DnsSettings, is_dns_name
+from webhook._rules.dns_records import ingress_targets, node_port_targets, service_records
 
 
 def web(kind="NodePort", families=("IPv4",), ingress=()):

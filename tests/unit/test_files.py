@@ -8,7 +8,7 @@ import yaml
 
 from tests.support.cli import run
 from tests.support.objects import endpoint_slice, hash_of, node, service
-from webhook.files._reading import MAX_FILE_BYTES
+from webhook._files.reading import MAX_FILE_BYTES
 
 OBJECTS = [
     node("n1", {"edge": "true", "rack": "1.10"}),

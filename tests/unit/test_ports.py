@@ -2,7 +2,7 @@
 
 import socket
 
-from webhook.sandbox._process import LOOPBACK, free_port
+from webhook._sandbox.process import LOOPBACK, free_port
 
 
 def test_no_port_is_handed_out_twice_and_a_server_can_bind_each():

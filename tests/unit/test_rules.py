@@ -13,13 +13,13 @@ from tests.support.objects import (
     service,
     snapshot_of,
 )
-from webhook.model._objects import Key, Tier, is_newer
-from webhook.rules._durations import parse_duration
-from webhook.rules._hashing import hash_line, hash_lines
-from webhook.rules._policy import read_policy
-from webhook.rules._reasons import node_reasons
-from webhook.rules._settings import REMOVAL_TAINTS, Rules
-from webhook.rules._text import one_line
+from webhook._model.objects import Key, Tier, is_newer
+from webhook._rules.durations import parse_duration
+from webhook._rules.hashing import hash_line, hash_lines
+from webhook._rules.policy import read_policy
+from webhook._rules.reasons import node_reasons
+from webhook._rules.settings import REMOVAL_TAINTS, RuleSettings
+from webhook._rules.text import one_line
 
 AWS = "service.beta.kubernetes.io/aws-load-balancer-"
 OPENSTACK = "loadbalancer.openstack.org/node-selector"
@@ -27,11 +27,11 @@ HETZNER = "load-balancer.hetzner.cloud/node-selector"
 
 
 def reasons(manifest, **rules):
-    return [str(reason) for reason in node_reasons(model(manifest), Rules(**rules))]
+    return [str(reason) for reason in node_reasons(model(manifest), RuleSettings(**rules))]
 
 
 def policy(*arguments, **options):
-    return read_policy(model(service("web", *arguments, **options)), Rules())
+    return read_policy(model(service("web", *arguments, **options)), RuleSettings())
 
 
 @pytest.mark.parametrize(
@@ -206,8 +206,8 @@ def test_what_is_covered():
 
     classed = service("web", "LoadBalancer")
     classed["spec"]["loadBalancerClass"] = "tailscale"
-    assert read_policy(model(classed), Rules()).covered
-    assert not read_policy(model(classed), Rules(ignored_classes={"tailscale"})).covered
+    assert read_policy(model(classed), RuleSettings()).covered
+    assert not read_policy(model(classed), RuleSettings(ignored_classes={"tailscale"})).covered
 
 
 def test_an_unreadable_ignore_leaves_coverage_as_it_was():

@@ -7,10 +7,10 @@ import pytest
 
 from tests.support import naive
 from tests.support.objects import endpoint_slice, model, node, put, service, snapshot_of
-from webhook.model._objects import Key
-from webhook.rules._selectors import Selector
-from webhook.snapshot._impact import impact
-from webhook.snapshot._state import Observer
+from webhook._engine.impact import impact
+from webhook._engine.snapshot import Observer
+from webhook._model.objects import Key
+from webhook._rules.selectors import Selector
 
 MAKERS = {
     "Node": (naive.random_node, naive.NODE_NAMES),

@@ -7,11 +7,11 @@ import selectors
 import pytest
 
 from tests.support.objects import model, node, snapshot_of
-from webhook.controllers._queue import WorkQueue
-from webhook.kube._pacing import Backoff, RateLimit
-from webhook.kube._watch import _lines
-from webhook.model._objects import Key
-from webhook.server._grace import ReadinessGrace
+from webhook._kube.pacing import Backoff, RateLimit
+from webhook._kube.watch import _lines
+from webhook._model.objects import Key
+from webhook._runtime.queue import WorkQueue
+from webhook._server.grace import ReadinessGrace
 
 
 class JumpingLoop(asyncio.SelectorEventLoop):

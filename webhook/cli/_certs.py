@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
+from webhook._model.errors import NodewardError
+from webhook._rules.dns_names import is_dns_name, normalize
+from webhook._rules.text import quoted
 from webhook.cli._options import cert_lifetime, option, own_namespace, parsed_by
-from webhook.model._errors import NodewardError
-from webhook.rules._dns_names import is_dns_name, normalize
-from webhook.rules._text import quoted
 
 
 def _host(text: str) -> str:
@@ -39,8 +39,8 @@ def certs(out: Path, host: tuple[str, ...], namespace: str, cert_lifetime: float
 
     Run again, it keeps the CA that is there and issues a new serving pair.
     """
-    from webhook.tls import _pki as pki
-    from webhook.tls._sources import CA_CERTIFICATE, CA_KEY, CERTIFICATE, KEY, write_folder
+    from webhook._tls import pki
+    from webhook._tls.sources import CA_CERTIFICATE, CA_KEY, CERTIFICATE, KEY, write_folder
 
     now, lifetime = datetime.now(UTC), timedelta(seconds=cert_lifetime)
     ca_files = (out / CA_CERTIFICATE, out / CA_KEY)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from webhook.kube._client import Client
+    from webhook._kube.client import Client
 
 T = TypeVar("T")
 
@@ -15,7 +15,7 @@ def with_cluster(
     kubeconfig: str | None, context: str | None, work: "Callable[[Client], Awaitable[T]]"
 ) -> T:
     # The client takes most of a second to import, which help, completion and files never need.
-    from webhook.kube._client import connect
+    from webhook._kube.client import connect
 
     async def run() -> T:
         async with connect(kubeconfig, context) as client:

@@ -12,7 +12,7 @@ def demo(kubernetes_version: str | None) -> None:
 
     Every command shown is run, and a step that does not do what it says fails the demo.
     """
-    from webhook.sandbox._tour import give_tour
+    from webhook._sandbox.tour import give_tour
 
     with running_sandbox(kubernetes_version) as sandbox:
         give_tour(sandbox)

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 import click
 
+from webhook._engine.impact import impact
+from webhook._engine.sets import View
+from webhook._engine.snapshot import Snapshot
+from webhook._model.objects import LOAD_BALANCER, Node
+from webhook._rules.findings import node_phrase, shortfall
+from webhook._rules.policy import cloud_selector
+from webhook._rules.reasons import ENDS_MEMBERSHIP, Reason, describe, node_reasons
+from webhook._rules.selectors import Selector
+from webhook._rules.text import counted, first_few, quoted
 from webhook.cli._options import NODE_WORDS, SELECTOR, SERVICE_WORDS, option
 from webhook.cli._output import Row, print_data, print_table, say
 from webhook.cli._source import InputError, Source, source_flags
 from webhook.cli._status import stored_state
-from webhook.model._objects import LOAD_BALANCER, Node
-from webhook.rules._findings import node_phrase, shortfall
-from webhook.rules._policy import cloud_selector
-from webhook.rules._reasons import ENDS_MEMBERSHIP, Reason, describe, node_reasons
-from webhook.rules._selectors import Selector
-from webhook.rules._text import counted, first_few, quoted
-from webhook.snapshot._impact import impact
-from webhook.snapshot._sets import View
-from webhook.snapshot._state import Snapshot
 
 _FOLD_ABOVE = 8  # nodes with the same reasons, or Services in the same straits
 _SHOWN_OF_FOLDED = 3

@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import click
 
-from webhook.model._errors import NodewardError
-from webhook.rules._text import one_line
+from webhook._model.errors import NodewardError
+from webhook._rules.text import one_line
 
 COMMANDS = (
     "serve",

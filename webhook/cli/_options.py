@@ -7,12 +7,12 @@ from typing import Any, Protocol, TypeVar
 
 import click
 
-from webhook.model import _names as names
-from webhook.rules import _selectors as selectors
-from webhook.rules._durations import parse_duration
-from webhook.rules._selectors import Selector
-from webhook.rules._settings import REMOVAL_TAINTS, STARTUP_TAINTS, Rules, Scope
-from webhook.rules._text import quoted
+from webhook._model import names
+from webhook._rules import selectors
+from webhook._rules.durations import parse_duration
+from webhook._rules.selectors import Selector
+from webhook._rules.settings import REMOVAL_TAINTS, STARTUP_TAINTS, RuleSettings, Scope
+from webhook._rules.text import quoted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -159,7 +159,7 @@ def rule_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         ignore_load_balancer_class: tuple[str, ...],
         **others: Any,
     ) -> Any:
-        rules = Rules(
+        rules = RuleSettings(
             exclude_unschedulable=not no_exclude_unschedulable,
             require_ready=not no_require_ready,
             removal_taints=REMOVAL_TAINTS.union(removal_taint),

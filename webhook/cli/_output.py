@@ -11,7 +11,7 @@ from typing import NamedTuple
 import click
 import yaml
 
-from webhook.rules._text import one_line
+from webhook._rules.text import one_line
 
 _GAP = "  "
 

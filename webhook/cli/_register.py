@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 import click
 
+from webhook._rules.text import quoted
 from webhook.cli._cluster import with_cluster
 from webhook.cli._options import credentials, option, own_namespace, parsed_by
-from webhook.rules._text import quoted
 
 
 def _url(text: str) -> str:
@@ -32,7 +32,7 @@ def register(url: str, kubeconfig: str | None, context: str | None, namespace: s
 
     Applies the shipped namespace, RBAC, CRD and webhook configurations. Repeatable.
     """
-    from webhook.kube._register import register as apply
+    from webhook._install.register import register as apply
 
     work = functools.partial(apply, url=url, namespace=namespace, report=click.echo)
     with_cluster(kubeconfig, context, work)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from webhook._sandbox.programs import DEFAULT_VERSION, parse_version
 from webhook.cli._options import option, parsed_by
-from webhook.sandbox._programs import DEFAULT_VERSION, parse_version
 
 if TYPE_CHECKING:
-    from webhook.sandbox._sandbox import Sandbox
+    from webhook._sandbox.sandbox import Sandbox
 
 kubernetes_version = option(
     "--kubernetes-version",
@@ -24,7 +24,7 @@ kubernetes_version = option(
 
 @contextlib.contextmanager
 def running_sandbox(version: str | None) -> "Iterator[Sandbox]":
-    from webhook.sandbox._sandbox import start_sandbox
+    from webhook._sandbox.sandbox import start_sandbox
 
     # A closed terminal or a kill must clean up just as Ctrl-C does.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

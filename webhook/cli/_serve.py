@@ -6,6 +6,10 @@ from typing import Any
 import click
 import uvloop
 
+from webhook._rules.dns_names import NODE_NAME_FIELD, DnsSettings, is_dns_name, normalize
+from webhook._rules.text import quoted
+from webhook._server import logs
+from webhook._server.settings import Address, Settings
 from webhook.cli._options import (
     cert_lifetime,
     credentials,
@@ -16,10 +20,6 @@ from webhook.cli._options import (
     rule_flags,
     several,
 )
-from webhook.rules._dns_names import NODE_NAME_FIELD, DnsSettings, is_dns_name, normalize
-from webhook.rules._text import quoted
-from webhook.server import _logs as logs
-from webhook.server._settings import Address, Settings
 
 
 def _address(text: str) -> Address:
@@ -225,7 +225,7 @@ def serve(
     if settings.no_inject_ca and not settings.cert_dir:
         raise click.UsageError("--no-inject-ca needs --cert-dir: nobody else knows a self-made CA")
 
-    from webhook.server._serve import serve as run  # slow to import, and --help should not be
+    from webhook._server.serve import serve as run  # slow to import, and --help should not be
 
     logs.configure(log_level, log_format)
     uvloop.run(run(settings))

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 import click
 from msgspec.structs import replace
 
+from webhook._engine.impact import impact
+from webhook._engine.snapshot import Snapshot
+from webhook._model.objects import Key, Node, Tier
+from webhook._rules.findings import node_phrase
+from webhook._rules.risk import Effect
+from webhook._rules.selectors import Selector, SelectorError, label_key, label_value
+from webhook._rules.text import counted, quoted
 from webhook.cli._options import NODE_WORDS, SELECTOR, option
 from webhook.cli._output import Row, print_data, print_table, say
 from webhook.cli._source import InputError, Source, source_flags
-from webhook.model._objects import Key, Node, Tier
-from webhook.rules._findings import node_phrase
-from webhook.rules._risk import Effect
-from webhook.rules._selectors import Selector, SelectorError, label_key, label_value
-from webhook.rules._text import counted, quoted
-from webhook.snapshot._impact import impact
-from webhook.snapshot._state import Snapshot
 
 BREACH = 1
 _SAFE_ROWS = 10

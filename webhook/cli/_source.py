@@ -12,20 +12,19 @@ import click
 import msgspec
 from click.core import ParameterSource
 
+from webhook._engine.snapshot import Snapshot
+from webhook._files.reading import Progress, read_objects
+from webhook._model.errors import NodewardError
+from webhook._model.objects import EndpointSlice, Node, Object, Service
+from webhook._model.wire import ENDPOINT_SLICE, NODE, SERVICE
+from webhook._rules.settings import RuleSettings
+from webhook._rules.text import counted, first_few
 from webhook.cli._cluster import with_cluster
 from webhook.cli._options import NAMESPACE, credentials, option, rule_flags
 from webhook.cli._output import warn
-from webhook.files._objects import Object
-from webhook.files._reading import Progress, read_objects
-from webhook.model._errors import NodewardError
-from webhook.model._objects import EndpointSlice, Node, Service
-from webhook.model._wire import ENDPOINT_SLICE, NODE, SERVICE
-from webhook.rules._settings import Rules
-from webhook.rules._text import counted, first_few
-from webhook.snapshot._state import Snapshot
 
 if TYPE_CHECKING:
-    from webhook.kube._client import Client
+    from webhook._kube.client import Client
 
 _PROGRESS_FROM = 2 * 1024 * 1024  # about half a second of YAML
 
@@ -42,7 +41,7 @@ class Source:
     namespace: str | None
     namespace_typed: bool  # and not taken from the environment
     all_namespaces: bool
-    rules: Rules
+    rules: RuleSettings
 
     def narrowed_to(self, *, whole_cluster: bool) -> str | None:
         # NODEWARD_NAMESPACE may well be set for `serve`, and must not hide a breach elsewhere.
@@ -79,8 +78,8 @@ class Source:
             ]
 
     def _from_cluster(self, whole_cluster: bool) -> list[Object]:
-        from webhook.kube._listing import items
-        from webhook.kube._resources import ENDPOINT_SLICES, NODES, SERVICES
+        from webhook._kube.listing import items
+        from webhook._model.resources import ENDPOINT_SLICES, NODES, SERVICES
 
         async def read(client: "Client") -> list[Object]:
             default = "" if whole_cluster or self.all_namespaces else client.namespace
@@ -123,7 +122,7 @@ def source_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         context: str | None,
         namespace: str | None,
         all_namespaces: bool,
-        rules: Rules,
+        rules: RuleSettings,
         **others: Any,
     ) -> Any:
         origin = click.get_current_context().get_parameter_source("namespace")

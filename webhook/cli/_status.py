@@ -2,15 +2,15 @@
 
 import click
 
+from webhook._engine.sets import View
+from webhook._model.objects import Tier
+from webhook._rules.findings import address_list
+from webhook._rules.policy import has_stale_ingress
+from webhook._rules.selectors import Selector
+from webhook._rules.text import quoted
 from webhook.cli._options import SELECTOR, SERVICE_WORDS, option
 from webhook.cli._output import Row, print_data, print_table, say, warn
 from webhook.cli._source import InputError, Source, source_flags
-from webhook.model._objects import Tier
-from webhook.rules._findings import address_list
-from webhook.rules._policy import has_stale_ingress
-from webhook.rules._selectors import Selector
-from webhook.rules._text import quoted
-from webhook.snapshot._sets import View
 
 _NONE = "-"
 

@@ -2,11 +2,11 @@
 
 import click
 
+from webhook._model.errors import NodewardError
+from webhook._rules.text import counted
 from webhook.cli._cluster import with_cluster
 from webhook.cli._options import credentials, option, own_namespace
 from webhook.cli._output import warn
-from webhook.model._errors import NodewardError
-from webhook.rules._text import counted
 
 
 @click.command()
@@ -23,7 +23,7 @@ def uninstall(
 
     Run it after `helm uninstall` or `kubectl delete -k`. Repeatable.
     """
-    from webhook.kube._uninstall import Uninstaller
+    from webhook._install.uninstall import Uninstaller
 
     left = with_cluster(
         kubeconfig,

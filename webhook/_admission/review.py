@@ -1,0 +1,119 @@
+"""The AdmissionReview, in and out."""
+
+import base64
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from webhook._model.resources import Json
+from webhook._model.wire import Shape
+from webhook._rules.findings import fit
+from webhook._rules.text import one_line
+
+_NULL = Raw(b"null")
+
+
+class NotAReviewError(Exception):
+    """The body is not an AdmissionReview. The message says why."""
+
+
+class Outcome(StrEnum):
+    ALLOWED = "allowed"
+    WARNED = "warned"
+    PATCHED = "patched"
+    DENIED = "denied"
+    NOT_READY = "not_ready"
+    ERROR = "error"
+
+
+class _Kind(Shape):
+    group: str = ""
+    kind: str = ""
+
+
+class User(Shape):
+    username: str = ""
+    groups: list[str] | None = None
+
+
+class _Options(Shape):
+    field_manager: str = ""
+
+
+class Request(Shape):
+    """`name` is left out on purpose: it is absent with generateName and on delete-collection."""
+
+    uid: Annotated[str, msgspec.Meta(min_length=1)]
+    kind: _Kind = field(default_factory=_Kind)
+    operation: str = ""
+    namespace: str = ""
+    sub_resource: str = ""
+    user_info: User = field(default_factory=User)
+    dry_run: bool | None = None
+    options: _Options | None = None
+    # Decoded later, so that an object we cannot read is admitted rather than refused.
+    object: Raw = _NULL
+    old_object: Raw = _NULL
+
+    @property
+    def subject(self) -> str:
+        """`Node`, `Service` or `other`: safe to use as a metric label."""
+        known = not self.kind.group and self.kind.kind in ("Node", "Service")
+        return self.kind.kind if known else "other"
+
+    @property
+    def field_manager(self) -> str:
+        return self.options.field_manager if self.options else ""
+
+
+class _Review(Shape):
+    api_version: Literal["admission.k8s.io/v1"]
+    kind: Literal["AdmissionReview"]
+    request: Request
+
+
+class Decision(Struct, frozen=True, kw_only=True):
+    warnings: Sequence[str] = ()
+    patch: Sequence[Json] = ()
+    denial: str | None = None
+    emptied: str | None = None  # the Services left with no eligible nodes, for the audit log
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.denial:
+            return Outcome.DENIED
+        if self.patch:
+            return Outcome.PATCHED
+        return Outcome.WARNED if self.warnings else Outcome.ALLOWED
+
+
+ADMIT = Decision()
+
+_decode = msgspec.json.Decoder(_Review).decode
+
+
+def decode(body: bytes) -> Request:
+    try:
+        return _decode(body).request
+    except RecursionError:
+        raise NotAReviewError("not an AdmissionReview: the JSON is nested too deeply") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise NotAReviewError(f"not an AdmissionReview: {one_line(str(error), 200)}") from None
+
+
+def encode(request: Request, decision: Decision) -> bytes:
+    response: Json = {"uid": request.uid, "allowed": decision.denial is None}
+    if decision.denial:
+        response["status"] = {"code": 403, "reason": "Forbidden", "message": decision.denial}
+    if decision.warnings:
+        response["warnings"] = fit(decision.warnings)
+    if decision.patch:
+        response["patchType"] = "JSONPatch"
+        response["patch"] = base64.b64encode(msgspec.json.encode(decision.patch)).decode()
+    if decision.emptied:
+        response["auditAnnotations"] = {"no-eligible-nodes": one_line(decision.emptied, 1024)}
+    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+    return msgspec.json.encode(review)

@@ -1,0 +1,137 @@
+"""YAML, built from the parser's events.
+
+PyYAML's own loader would turn the label `1.10` into a number, let a repeated key hide half a
+file, follow aliases without limit, and need gigabytes for a large cluster. Here every scalar
+stays text, and the model decides what it means.
+"""
+
+import io
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import yaml
+
+from webhook._files.document import MAX_DEPTH, BrokenFileError, Document
+from webhook._rules.text import quoted
+
+MAX_ALIASED_VALUES = 1_000_000
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_NEVER_READ = frozenset({"managedFields", "images"})  # most of a Node, by size
+
+
+class _Mapping(dict[str, object]):
+    __slots__ = ("line",)
+    line: int
+
+
+class _Progress(io.BytesIO):
+    def __init__(self, data: bytes, advance: Callable[[int], None]) -> None:
+        super().__init__(data)
+        self._advance = advance
+
+    def read(self, size: int | None = -1) -> bytes:
+        self._advance(self.tell())
+        return super().read(size)
+
+
+def read_yaml(data: bytes, advance: Callable[[int], None]) -> Iterator[Document]:
+    """`advance` is told how many bytes have been read."""
+    try:
+        parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(_Progress(data, advance))
+        builder = _Builder(parser.get_event)
+        while not isinstance(event := parser.get_event(), yaml.StreamEndEvent):
+            if isinstance(event, yaml.NodeEvent):
+                yield from _documents(builder.build(event, depth=0))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise BrokenFileError(
+            line, f"not valid YAML: {error.problem} {error.context or ''}"
+        ) from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise BrokenFileError(line, f"not valid YAML: {error.reason}") from None
+
+
+def _documents(value: object) -> Iterator[Document]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _documents(item)
+    elif isinstance(value, _Mapping):
+        listed = value.get("items")
+        items = list(_documents(listed)) if isinstance(listed, list) else None
+        api_version, kind, line = value.get("apiVersion"), value.get("kind"), value.line
+        yield Document(api_version, kind, "metadata" in value, items, value, lambda: line)
+
+
+class _Builder:
+    def __init__(self, next_event: Callable[[], Any]) -> None:
+        self._next = next_event
+        self._anchors: dict[str, tuple[object, int, int]] = {}  # value, size, and depth
+        self._size = 0  # of everything so far, were its aliases written out
+        self._aliased = 0
+        self._deepest = 0
+
+    def build(self, event: Any, depth: int) -> object:
+        kind = type(event)
+        if kind is yaml.AliasEvent:
+            return self._alias(event, depth)
+        size_before = self._size
+        self._size += 1
+        value: object
+        if kind is yaml.ScalarEvent:
+            value = None if event.value in _NULLS and event.implicit[0] else event.value
+        else:
+            self._descend(event, depth)
+            if kind is yaml.MappingStartEvent:
+                value = self._mapping(event, depth + 1)
+            else:
+                value = self._sequence(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._size - size_before, self._deepest - depth
+        return value
+
+    def _sequence(self, depth: int) -> list[object]:
+        items = []
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            items.append(self.build(event, depth))
+        return items
+
+    def _mapping(self, start: Any, depth: int) -> _Mapping:
+        mapping = _Mapping()
+        mapping.line = _line(start)
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            key = event.value if type(event) is yaml.ScalarEvent else self.build(event, depth)
+            if not isinstance(key, str):
+                raise BrokenFileError(_line(event), "a key is not text; is this a template?")
+            if key in mapping:
+                cause = f"the key {quoted(key)} is repeated; is a --- missing between documents?"
+                raise BrokenFileError(_line(event), cause)
+            value = self.build(self._next(), depth)
+            mapping[key] = None if key in _NEVER_READ and isinstance(value, list) else value
+        if merged := mapping.pop("<<", None):
+            for other in merged if isinstance(merged, list) else [merged]:
+                if not isinstance(other, dict):
+                    raise BrokenFileError(mapping.line, "<< takes a mapping, or a list of them")
+                mapping.update(other | mapping)
+        return mapping
+
+    def _alias(self, event: Any, depth: int) -> object:
+        if event.anchor not in self._anchors:
+            raise BrokenFileError(_line(event), f"the alias {quoted(event.anchor)} has no anchor")
+        value, size, height = self._anchors[event.anchor]
+        self._size += size
+        self._aliased += size
+        if self._aliased > MAX_ALIASED_VALUES:
+            raise BrokenFileError(_line(event), "its aliases expand to over a million values")
+        self._descend(event, depth + height)
+        return value
+
+    def _descend(self, event: Any, depth: int) -> None:
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > MAX_DEPTH:
+                raise BrokenFileError(_line(event), "it is nested too deeply")
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1

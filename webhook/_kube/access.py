@@ -1,0 +1,57 @@
+"""Asking whether a kind exists, and whether RBAC allows what we will need."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from webhook._kube.client import Client
+from webhook._model.errors import NodewardError
+from webhook._model.resources import ACCESS_REVIEWS, Resource
+from webhook._rules.text import first_few
+
+
+class Need(NamedTuple):
+    verbs: str  # separated by spaces
+    resource: Resource
+    namespace: str = ""
+    name: str = ""
+    subresource: str = ""
+
+    def describe(self, verb: str) -> str:
+        resource = "/".join(filter(None, (self.resource.plural, self.subresource)))
+        where = f"in {self.namespace}" if self.namespace else ""
+        return " ".join(filter(None, (verb, resource, self.name, where)))
+
+
+async def require_access(client: Client, needs: Iterable[Need]) -> None:
+    asked = [(verb, need) for need in needs for verb in need.verbs.split()]
+    await client.request("GET", "/version")  # an unreachable server fails once, not once per verb
+    answers = await asyncio.gather(*(_allowed(client, verb, need) for verb, need in asked))
+    missing = [
+        need.describe(verb) for (verb, need), ok in zip(asked, answers, strict=True) if not ok
+    ]
+    if missing:
+        raise NodewardError(
+            f"RBAC does not allow nodeward to {first_few(missing, len(missing), 120)}:"
+            " apply the shipped roles, or run `nodeward register`"
+        )
+
+
+async def is_defined(client: Client, resource: Resource) -> bool:
+    """Asks discovery, which everyone may read. A list would get a 403 even for a missing kind."""
+    found = await client.find(f"/apis/{resource.api_version}")
+    return any(each["name"] == resource.plural for each in (found or {}).get("resources", ()))
+
+
+async def _allowed(client: Client, verb: str, need: Need) -> bool:
+    attributes = {
+        "verb": verb,
+        "group": need.resource.group,
+        "resource": need.resource.plural,
+        "subresource": need.subresource,
+        "namespace": need.namespace,
+        "name": need.name,
+    }
+    review = ACCESS_REVIEWS.new({}, spec={"resourceAttributes": attributes})
+    reply = await client.request("POST", ACCESS_REVIEWS.path(), review)
+    return bool(reply.json()["status"]["allowed"])

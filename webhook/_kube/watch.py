@@ -1,0 +1,308 @@
+"""List, then watch, for ever: keeps a cache in step with one kind of object."""
+
+import asyncio
+import logging
+import math
+import random
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any, Generic
+
+import msgspec
+
+from webhook._kube.access import is_defined
+from webhook._kube.client import Client
+from webhook._kube.errors import ApiError, KubeError, NotFoundError, api_error
+from webhook._kube.listing import pages
+from webhook._kube.pacing import Backoff, Breather
+from webhook._model.decoding import decoder
+from webhook._model.objects import Key
+from webhook._model.resources import Resource
+from webhook._model.wire import Codec, M, Shape
+
+log = logging.getLogger(__name__)
+
+# A watch that lasts this long was really established, and did not just get its headers.
+_SETTLED = 0.5
+# The version is too old, or (after etcd is restored from a backup) too new.
+_NEEDS_LIST = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
+
+
+class _Event(Shape):
+    type: str
+    object: msgspec.Raw
+
+
+class _Identity(Shape):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+
+
+class _Identified(Shape):
+    metadata: _Identity
+
+
+_decode_event = decoder(_Event)
+_decode_identity = decoder(_Identified)
+
+
+@dataclass
+class WatchStats:
+    restarts: Counter[tuple[str, str]] = field(default_factory=Counter)  # by resource and reason
+    undecodable: Counter[str] = field(default_factory=Counter)
+
+
+class Watch(Generic[M]):
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        codec: Codec[Any, M],
+        put: Callable[[M], None],
+        delete: Callable[[Key], None],
+        *,
+        timeout: float,
+        stats: WatchStats,
+    ) -> None:
+        self.resource = resource
+        self.filled = asyncio.Event()  # cleared again while the kind's CRD is missing
+        self._client, self._codec, self._put, self._delete = client, codec, put, delete
+        self._timeout, self._stats = timeout, stats
+        self._known: set[Key] = set()
+        self._version = ""  # where to resume; empty when a list is needed
+        self._undefined = False
+        self._heard = time.monotonic()
+        self._backoff = Backoff(0.25, 10)
+        self._breathe = Breather()
+
+    @property
+    def silence(self) -> float:
+        """Seconds since the API server last showed that the cache is current."""
+        return time.monotonic() - self._heard
+
+    @property
+    def stale(self) -> bool:
+        # A healthy watch is renewed within 1.25 timeouts, and a dead one is noticed within 1.75.
+        return self.silence > 3 * self._timeout
+
+    async def run(self) -> None:
+        while True:
+            pause = 0.0
+            try:
+                if not self._version:
+                    await self._list()
+                    self._undefined = False
+                started = time.monotonic()
+                await self._watch()
+                if time.monotonic() - started > _SETTLED:
+                    self._hear()
+                    continue
+                self._stats.restarts[self.resource.plural, "closed"] += 1
+            except (KubeError, msgspec.DecodeError) as error:
+                pause = self._recover(error)
+            await asyncio.sleep(max(pause, self._backoff.delay()))
+
+    def _recover(self, error: KubeError | msgspec.DecodeError) -> float:
+        """Deal with a failed list or watch. Returns the least time to wait before the next."""
+        # A built-in kind cannot go away: its 404 comes from something in between.
+        if isinstance(error, NotFoundError) and self.resource.custom:
+            self._await_definition()
+            return 0
+        return self._failed(error)
+
+    def _await_definition(self) -> None:
+        self.filled.clear()  # first, so that nobody takes the emptied cache for the truth
+        self._forget(set(self._known))
+        self._version = ""
+        if not self._undefined:
+            self._undefined = True
+            log.warning(
+                "waiting for a CustomResourceDefinition that is not installed",
+                extra={"crd": f"{self.resource.plural}.{self.resource.group}"},
+            )
+
+    def _failed(self, error: KubeError | msgspec.DecodeError) -> float:
+        expired = isinstance(error, ApiError) and error.status in _NEEDS_LIST
+        if expired or isinstance(error, msgspec.DecodeError):
+            self._version = ""
+        self._stats.restarts[self.resource.plural, "expired" if expired else "error"] += 1
+        log.log(
+            logging.INFO if expired else logging.WARNING,
+            "watch interrupted",
+            extra={"resource": self.resource.plural, "error": error},
+        )
+        return error.retry_after if isinstance(error, KubeError) else 0
+
+    async def _list(self) -> None:
+        # Always list first: streaming lists, and watches with no version, can fail on etcd 3.4.
+        unseen = set(self._known)
+        async for page in pages(self._client, self.resource.path()):
+            for item in page.items or ():
+                unseen.discard(self._store(item)[0])
+                await self._breathe()
+        for key in unseen:  # deleted while we were not watching
+            self._forget({key})
+            await self._breathe()
+        self._version = page.metadata.resource_version
+        self._heard = time.monotonic()
+        self.filled.set()
+        log.info("listed", extra={"resource": self.resource.plural, "objects": len(self._known)})
+
+    async def _watch(self) -> None:
+        # A quiet cluster sends nothing, not even bookmarks. Asking the server to end each watch
+        # soon is what lets us tell quiet from a connection that died without a word.
+        lifetime = math.ceil(self._timeout * random.uniform(1, 1.25))
+        query: dict[str, str | int] = {
+            "watch": "true",
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": lifetime,
+        }
+        silence = lifetime + self._timeout / 2
+        async with self._client.stream(self.resource.path(), query, silence=silence) as chunks:
+            settled = asyncio.get_running_loop().call_later(_SETTLED, self._hear)
+            try:
+                async for line in _lines(chunks):
+                    self._apply(_decode_event(line))
+                    await self._breathe()
+            finally:
+                settled.cancel()
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":  # a 410 usually arrives this way, inside a 200
+            raise api_error(bytes(event.object))
+        if event.type in ("ADDED", "MODIFIED"):
+            _, self._version = self._store(event.object)
+        else:
+            key, self._version = _identify(event.object)
+            if event.type == "DELETED":
+                self._forget({key})
+        self._heard = time.monotonic()
+
+    def _store(self, raw: msgspec.Raw) -> tuple[Key, str]:
+        try:
+            wire = self._codec.decode(raw)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            key, version = _identify(raw)
+            self._stats.undecodable[self.resource.plural] += 1
+            fields = {"resource": self.resource.plural, "object": key, "error": error}
+            log.warning("skipping an object that cannot be decoded", extra=fields)
+            return key, version
+        key = wire.metadata.key
+        self._known.add(key)
+        self._put(self._codec.convert(wire))
+        version = wire.metadata.resource_version
+        self._trace(key, version)
+        return key, version
+
+    def _forget(self, keys: set[Key]) -> None:
+        for key in keys & self._known:
+            self._known.remove(key)
+            self._delete(key)
+            self._trace(key, None)
+
+    def _trace(self, key: Key, version: str | None) -> None:
+        if log.isEnabledFor(logging.DEBUG):
+            fields = {"resource": self.resource.plural, "object": key, "version": version}
+            log.debug("cache updated", extra=fields)
+
+    def _hear(self) -> None:
+        self._heard = time.monotonic()
+        self._backoff.reset()
+
+
+class OptionalWatch(Watch[M]):
+    """Watches a kind that nodeward can do without, so its trouble never holds up the replica.
+
+    A kind whose CustomResourceDefinition is missing simply has no objects. If the kind exists and
+    cannot be read, `report` is given the cause, and later None when it can be read again.
+    """
+
+    def __init__(
+        self, *arguments: Any, report: Callable[[str | None], None], **options: Any
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self._report = report
+        self._readable = True
+        self._poll = min(self._timeout / 3, 10)
+
+    async def _list(self) -> None:
+        while self.resource.custom and not await is_defined(self._client, self.resource):
+            self._forget(set(self._known))
+            self._hear()
+            self._settle(None)
+            await asyncio.sleep(self._poll)
+        await super()._list()
+        self._settle(None)
+
+    def _recover(self, error: KubeError | msgspec.DecodeError) -> float:
+        status = error.status if isinstance(error, ApiError) else None
+        if status == HTTPStatus.FORBIDDEN or self.stale or not self.filled.is_set():
+            self._version = ""
+            self._settle(str(error))
+            return self._poll if status == HTTPStatus.FORBIDDEN else 0
+        if status == HTTPStatus.NOT_FOUND:
+            self._version = ""  # the next list finds out whether the definition has gone
+            return 0
+        return self._failed(error)
+
+    def _settle(self, trouble: str | None) -> None:
+        if self._readable != (trouble is None):
+            self._readable = trouble is None
+            self._report(trouble)
+            if trouble:
+                log.warning(
+                    "cannot read a kind; what depends on it is not judged",
+                    extra={"resource": self.resource.plural, "error": trouble},
+                )
+        self.filled.set()
+
+
+class Caches:
+    """How far the watches behind a snapshot can be trusted."""
+
+    def __init__(self, watches: Sequence[Watch[Any]]) -> None:
+        self.watches = watches
+        self.required = [watch for watch in watches if not isinstance(watch, OptionalWatch)]
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for watch in self.watches:
+                tasks.create_task(watch.run())
+
+    async def wait_filled(self) -> None:
+        for watch in self.watches:
+            await watch.filled.wait()
+
+    @property
+    def filled(self) -> bool:
+        return all(watch.filled.is_set() for watch in self.watches)
+
+    @property
+    def stale_for(self) -> float | None:
+        """How long the worst watch has been cut off, if that is too long."""
+        return max((watch.silence for watch in self.required if watch.stale), default=None)
+
+    @property
+    def current(self) -> bool:
+        return self.filled and self.stale_for is None
+
+
+def _identify(raw: msgspec.Raw) -> tuple[Key, str]:
+    identity = _decode_identity(raw).metadata
+    return Key(identity.namespace, identity.name), identity.resource_version
+
+
+async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    partial: list[bytes] = []
+    async for chunk in chunks:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            if line := b"".join([*partial, end]):
+                yield line
+            partial.clear()
+        partial.append(rest)

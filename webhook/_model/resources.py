@@ -1,0 +1,53 @@
+"""Where each kind of object lives in the API."""
+
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+
+
+class Resource(NamedTuple):
+    api_version: str
+    kind: str
+    plural: str
+    custom: bool = False  # exists only while its CustomResourceDefinition does
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        root = f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"{root}{scope}/{self.plural}/{name}".removesuffix("/")
+
+    def new(self, metadata: Json, **fields: object) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, **fields}
+
+
+def _resource(api_version: str, kind: str) -> Resource:
+    return Resource(api_version, kind, f"{kind.lower()}s")
+
+
+NODES = _resource("v1", "Node")
+SERVICES = _resource("v1", "Service")
+SECRETS = _resource("v1", "Secret")
+CONFIG_MAPS = _resource("v1", "ConfigMap")
+NAMESPACES = _resource("v1", "Namespace")
+SERVICE_ACCOUNTS = _resource("v1", "ServiceAccount")
+ENDPOINT_SLICES = _resource("discovery.k8s.io/v1", "EndpointSlice")
+LEASES = _resource("coordination.k8s.io/v1", "Lease")
+EVENTS = _resource("events.k8s.io/v1", "Event")
+ACCESS_REVIEWS = _resource("authorization.k8s.io/v1", "SelfSubjectAccessReview")
+CRDS = _resource("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+DNS_ENDPOINTS = Resource("externaldns.k8s.io/v1alpha1", "DNSEndpoint", "dnsendpoints", custom=True)
+NODE_ELIGIBILITIES = Resource(
+    "nodeward.io/v1alpha1", "NodeEligibility", "nodeeligibilities", custom=True
+)
+WEBHOOK_CONFIGURATIONS = tuple(
+    _resource("admissionregistration.k8s.io/v1", f"{phase}WebhookConfiguration")
+    for phase in ("Mutating", "Validating")
+)
+RBAC = tuple(
+    _resource("rbac.authorization.k8s.io/v1", kind)
+    for kind in ("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
+)

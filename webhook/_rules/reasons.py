@@ -1,0 +1,82 @@
+"""Why a node is not eligible. Warnings, Events, verdicts and the CLI share these tokens."""
+
+from enum import StrEnum
+
+from webhook._model import names
+from webhook._model.objects import Node
+from webhook._rules.settings import RuleSettings
+from webhook._rules.text import one_line
+
+
+class Reason(StrEnum):
+    NOT_SELECTED = "NotSelected"
+    EXCLUDED_BY_LABEL = "ExcludedByLabel"
+    DELETING = "Deleting"
+    CORDONED = "Cordoned"
+    REMOVAL_TAINT = "RemovalTaint"
+    STARTUP_TAINT = "StartupTaint"
+    NOT_READY = "NotReady"
+    NETWORK_UNAVAILABLE = "NetworkUnavailable"
+    NO_LOCAL_ENDPOINT = "NoLocalEndpoint"
+    OUTRANKED_ENDPOINT = "OutrankedEndpoint"
+
+
+ENDS_MEMBERSHIP = frozenset({Reason.NOT_SELECTED, Reason.EXCLUDED_BY_LABEL, Reason.DELETING})
+UNHEALTHY = frozenset({Reason.STARTUP_TAINT, Reason.NOT_READY, Reason.NETWORK_UNAVAILABLE})
+LEAVING = frozenset({Reason.CORDONED, Reason.REMOVAL_TAINT, Reason.DELETING})
+
+# What Go's strconv.ParseBool reads as false, which is how the service controller reads the label.
+_FALSE = frozenset({"0", "f", "F", "false", "False", "FALSE"})
+
+_PHRASES = {
+    Reason.NOT_SELECTED: "does not match the node selector",
+    Reason.EXCLUDED_BY_LABEL: f"has the label {names.EXCLUDE_LABEL}",
+    Reason.DELETING: "is being deleted",
+    Reason.CORDONED: "is cordoned",
+    Reason.REMOVAL_TAINT: "has a removal taint",
+    Reason.STARTUP_TAINT: "has a startup taint",
+    Reason.NOT_READY: "is not Ready",
+    Reason.NETWORK_UNAVAILABLE: "has no network",
+    Reason.NO_LOCAL_ENDPOINT: "hosts no endpoint",
+    Reason.OUTRANKED_ENDPOINT: "hosts worse endpoints than another node",
+}
+
+
+def node_reasons(node: Node, rules: RuleSettings) -> tuple[Reason, ...]:
+    """The reasons that hold whatever the Service, in the order of the enum."""
+    reasons = []
+    if node.labels.get(names.EXCLUDE_LABEL, "false") not in _FALSE:
+        reasons.append(Reason.EXCLUDED_BY_LABEL)
+    if rules.exclude_unschedulable:
+        if node.deleting:
+            reasons.append(Reason.DELETING)
+        if node.unschedulable:
+            reasons.append(Reason.CORDONED)
+        if node.taints & rules.removal_taints:
+            reasons.append(Reason.REMOVAL_TAINT)
+    if node.taints & rules.startup_taints:
+        reasons.append(Reason.STARTUP_TAINT)
+    if rules.require_ready:
+        if not node.ready:
+            reasons.append(Reason.NOT_READY)
+        if node.network_unavailable:
+            reasons.append(Reason.NETWORK_UNAVAILABLE)
+    return tuple(reasons)
+
+
+def is_healthy(node: Node, rules: RuleSettings) -> bool:
+    return UNHEALTHY.isdisjoint(node_reasons(node, rules))
+
+
+def has_false_exclude_label(node: Node) -> bool:
+    return node.labels.get(names.EXCLUDE_LABEL) in _FALSE
+
+
+def describe(reason: Reason, node: Node, rules: RuleSettings) -> str:
+    """A phrase to follow the node's name: "is cordoned"."""
+    if reason is Reason.EXCLUDED_BY_LABEL and node.gated:
+        return "is held by the join gate until it is healthy"
+    if reason in (Reason.REMOVAL_TAINT, Reason.STARTUP_TAINT):
+        keys = rules.removal_taints if reason is Reason.REMOVAL_TAINT else rules.startup_taints
+        return f"has the taint {one_line(min(node.taints & keys), 64)}"
+    return _PHRASES[reason]

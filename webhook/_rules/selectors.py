@@ -1,0 +1,212 @@
+"""Node selectors, in Kubernetes' own syntax and in the two list dialects of cloud controllers."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from webhook._rules.text import quoted
+
+MAX_SELECTOR_BYTES = 4096
+_MAX_INT64 = 2**63 - 1
+
+LABEL_NAME = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_DNS_LABEL = re.compile(r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?")
+_TOKEN = re.compile(r"[!=]=|[!=<>(),]|[^!=<>(), \t\r\n]+")
+_SYMBOLS = frozenset({"!=", "==", "!", "=", "<", ">", "(", ")", ","})
+_END = ""
+
+
+class SelectorError(ValueError):
+    """The text is not a selector. The message says why."""
+
+
+class Constraint(NamedTuple):
+    """Everything that a selector asks of one label."""
+
+    required: bool = False
+    one_of: frozenset[str] | None = None  # empty when the label must be absent
+    none_of: frozenset[str] = frozenset()
+    within: range | None = None
+
+    def merge(self, other: "Constraint") -> "Constraint":
+        one_of = other.one_of if self.one_of is None else self.one_of
+        if one_of is not None and other.one_of is not None:
+            one_of &= other.one_of
+        within = other.within if self.within is None else self.within
+        if within is not None and other.within is not None:
+            ranges = (within, other.within)
+            within = range(max(r.start for r in ranges), min(r.stop for r in ranges))
+        required = self.required or other.required
+        return Constraint(required, one_of, self.none_of | other.none_of, within)
+
+    def accepts(self, value: str) -> bool:
+        if value in self.none_of or (self.one_of is not None and value not in self.one_of):
+            return False
+        return self.within is None or (_is_int64(value) and int(value) in self.within)
+
+
+Requirement = tuple[str, Constraint]
+
+
+class Selector:
+    """Requirements that must all hold.
+
+    They are merged by label, so selectors that differ only in spelling or order are equal, and
+    matching costs no more than a node has labels, however long the selector is.
+    """
+
+    __slots__ = ("_hash", "_required", "constraints")
+
+    def __init__(self, requirements: Iterable[Requirement] = ()) -> None:
+        merged: dict[str, Constraint] = {}
+        for key, constraint in requirements:
+            merged[key] = merged[key].merge(constraint) if key in merged else constraint
+        self.constraints: Mapping[str, Constraint] = merged
+        self._required = frozenset(key for key, each in merged.items() if each.required)
+        self._hash = hash(frozenset(merged.items()))
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        if not labels.keys() >= self._required:
+            return False
+        for key in self.constraints.keys() & labels.keys():
+            if not self.constraints[key].accepts(labels[key]):
+                return False
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Selector) and self.constraints == other.constraints
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def parse_kubernetes(text: str) -> list[Requirement]:
+    """What `kubectl get -l` takes: `a=b,c!=d,e in (f,g),h notin (i),j,!k,l>1,m<2`."""
+    _check_size(text)
+    tokens = _Tokens(text)
+    requirements: list[Requirement] = []
+    while tokens.peek() != _END:
+        if requirements:
+            tokens.expect(",")
+        requirements.append(_requirement(tokens))
+    return requirements
+
+
+def parse_aws(text: str) -> list[Requirement]:
+    """`k=v,k=v`."""
+    pairs = {}
+    for key, value in _pairs(text):
+        if value is None:
+            raise SelectorError(f"expected key=value, found {quoted(key)}")
+        pairs[key] = _equals(value)
+    return list(pairs.items())
+
+
+def parse_openstack(text: str) -> list[Requirement]:
+    """`k=v,k`, where no value or an empty one means that the key exists."""
+    pairs = dict(_pairs(text))
+    return [(k, _equals(v) if v else Constraint(required=True)) for k, v in pairs.items()]
+
+
+def label_key(text: str) -> str:
+    prefix, slash, name = text.rpartition("/")
+    prefix_ok = len(prefix) <= 253 and all(map(_DNS_LABEL.fullmatch, prefix.split(".")))
+    if not LABEL_NAME.fullmatch(name) or (slash and not prefix_ok):
+        raise SelectorError(f"{quoted(text)} is not a label key")
+    return text
+
+
+def label_value(text: str) -> str:
+    if text and not LABEL_NAME.fullmatch(text):
+        raise SelectorError(f"{quoted(text)} is not a label value")
+    return text
+
+
+class _Tokens:
+    def __init__(self, text: str) -> None:
+        self._left: list[str] = _TOKEN.findall(text)[::-1]
+
+    def peek(self) -> str:
+        return self._left[-1] if self._left else _END
+
+    def take(self, *wanted: str) -> str | None:
+        return self._left.pop() if self.peek() in wanted else None
+
+    def word(self) -> str:
+        """The next token if it is a word, or else the empty string, which is a legal value."""
+        return "" if self.peek() in _SYMBOLS or not self._left else self._left.pop()
+
+    def expect(self, symbol: str) -> None:
+        if not self.take(symbol):
+            raise self.unexpected(f'"{symbol}"')
+
+    def unexpected(self, wanted: str) -> SelectorError:
+        found = quoted(self.peek()) if self._left else "the end"
+        return SelectorError(f"expected {wanted}, found {found}")
+
+
+def _requirement(tokens: _Tokens) -> Requirement:
+    negated = tokens.take("!")
+    if not (key := tokens.word()):
+        raise tokens.unexpected("a label key")
+    label_key(key)
+    if negated:
+        return key, Constraint(one_of=frozenset())
+    if tokens.peek() in (",", _END):
+        return key, Constraint(required=True)
+    match tokens.take("=", "==", "!=", "in", "notin", ">", "<"):
+        case "=" | "==":
+            return key, _equals(label_value(tokens.word()))
+        case "!=":
+            return key, Constraint(none_of=frozenset({label_value(tokens.word())}))
+        case "in":
+            return key, Constraint(required=True, one_of=_value_list(tokens))
+        case "notin":
+            return key, Constraint(none_of=_value_list(tokens))
+        case ">":
+            return key, Constraint(required=True, within=range(_bound(tokens) + 1, _MAX_INT64 + 1))
+        case "<":
+            return key, Constraint(required=True, within=range(_bound(tokens)))
+    raise tokens.unexpected("an operator")
+
+
+def _value_list(tokens: _Tokens) -> frozenset[str]:
+    tokens.expect("(")
+    values = {label_value(tokens.word())}
+    trailing_commas = 0
+    while tokens.take(","):
+        values.add(value := label_value(tokens.word()))
+        trailing_commas = 0 if value else trailing_commas + 1
+    # The API server reads commas in pairs, and after a pair it does not look for the ")".
+    if trailing_commas and trailing_commas % 2 == 0:
+        raise tokens.unexpected("a value")
+    tokens.expect(")")
+    return frozenset(values)
+
+
+def _bound(tokens: _Tokens) -> int:
+    if not _is_int64(tokens.peek()):
+        raise tokens.unexpected("a whole number")
+    return int(tokens.word())
+
+
+def _is_int64(text: str) -> bool:
+    # A label value has no sign, and at most 63 characters.
+    return text.isascii() and text.isdigit() and len(text) <= 63 and int(text) <= _MAX_INT64
+
+
+def _equals(value: str) -> Constraint:
+    return Constraint(required=True, one_of=frozenset({value}))
+
+
+def _pairs(text: str) -> Iterator[tuple[str, str | None]]:
+    _check_size(text)
+    for item in text.split(","):
+        if item.strip():
+            key, equals, value = item.partition("=")
+            yield label_key(key.strip()), label_value(value.strip()) if equals else None
+
+
+def _check_size(text: str) -> None:
+    if len(text.encode(errors="replace")) > MAX_SELECTOR_BYTES:
+        raise SelectorError("it is longer than 4 KiB")

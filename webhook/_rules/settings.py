@@ -1,0 +1,41 @@
+"""The flags that change what the rules say. Every front end takes the same ones."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+# These report something that nobody can stop, so a budget never denies them.
+UNSTOPPABLE_TAINTS = frozenset(
+    {
+        "cloud.google.com/impending-node-termination",
+        "node.kubernetes.io/out-of-service",
+        "node.cloudprovider.kubernetes.io/shutdown",
+        "aws-node-termination-handler/spot-itn",
+        "aws-node-termination-handler/asg-lifecycle-termination",
+        "aws-node-termination-handler/scheduled-maintenance",
+    }
+)
+REMOVAL_TAINTS = UNSTOPPABLE_TAINTS | {
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+}
+STARTUP_TAINTS = frozenset(
+    {"node.cloudprovider.kubernetes.io/uninitialized", "karpenter.sh/unregistered"}
+)
+
+
+class Scope(StrEnum):
+    """Which of a Service's two node sets is hashed."""
+
+    ELIGIBLE = "eligible"
+    MEMBERS = "members"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleSettings:
+    exclude_unschedulable: bool = True
+    require_ready: bool = True
+    removal_taints: frozenset[str] = REMOVAL_TAINTS
+    startup_taints: frozenset[str] = STARTUP_TAINTS
+    ignored_classes: frozenset[str] = frozenset()
+    hash_scope: Scope = Scope.ELIGIBLE

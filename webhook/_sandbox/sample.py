@@ -1,0 +1,132 @@
+"""A small, believable cluster. There are no kubelets, so it writes their statuses itself."""
+
+from collections.abc import Mapping
+
+from webhook._model import names
+from webhook._model.resources import (
+    CRDS,
+    DNS_ENDPOINTS,
+    NAMESPACES,
+    NODES,
+    SERVICES,
+    Json,
+    Resource,
+)
+from webhook._sandbox.api import Api
+
+DOMAIN = "example.com"
+_PODS = Resource("v1", "Pod", "pods")
+
+# Enough for the API server to store what external-dns would read.
+DNS_ENDPOINT_CRD = CRDS.new(
+    {
+        "name": f"{DNS_ENDPOINTS.plural}.{DNS_ENDPOINTS.group}",
+        "annotations": {"api-approved.kubernetes.io": "unapproved, a stand-in for external-dns's"},
+    },
+    spec={
+        "group": DNS_ENDPOINTS.group,
+        "scope": "Namespaced",
+        "names": {"kind": DNS_ENDPOINTS.kind, "plural": DNS_ENDPOINTS.plural},
+        "versions": [
+            {
+                "name": "v1alpha1",
+                "served": True,
+                "storage": True,
+                "schema": {
+                    "openAPIV3Schema": {
+                        "type": "object",
+                        "x-kubernetes-preserve-unknown-fields": True,
+                    }
+                },
+            }
+        ],
+    },
+)
+
+
+def node(name: str, number: int, pool: str, zone: str, *, ready: bool = True) -> Json:
+    addresses = [{"type": "InternalIP", "address": f"10.0.0.{number}"}]
+    if pool == "edge":
+        addresses.append({"type": "ExternalIP", "address": f"198.51.100.{number}"})
+    labels = {"kubernetes.io/hostname": name, "topology.kubernetes.io/zone": zone, "pool": pool}
+    if pool == "control-plane":
+        labels[names.EXCLUDE_LABEL] = ""  # as kubeadm does
+    status = {"addresses": addresses, "conditions": ready_condition(ready)}
+    return NODES.new({"name": name, "labels": labels}, status=status)
+
+
+def ready_condition(ready: bool) -> list[Json]:
+    return [{"type": "Ready", "status": str(ready)}]
+
+
+def load(api: Api) -> None:
+    for each in (
+        node("control-1", 2, "control-plane", "a"),
+        node("edge-1", 11, "edge", "a"),
+        node("edge-2", 12, "edge", "b"),
+        node("edge-3", 13, "edge", "c"),
+        node("worker-1", 21, "general", "a"),
+        node("worker-2", 22, "general", "b"),
+    ):
+        api.call("POST", NODES.path(), each)
+    for namespace in ("shop", "games"):
+        api.call("POST", NAMESPACES.path(), NAMESPACES.new({"name": namespace}))
+
+    on_the_edge = {
+        names.NODE_SELECTOR: "pool=edge",
+        names.MIN_ELIGIBLE_NODES: "2",
+        names.DNS_NAMES: f"api.{DOMAIN}",
+    }
+    _service(api, "shop", "api", "NodePort", 30443, on="worker-1", annotations=on_the_edge)
+    _service(api, "shop", "web", "LoadBalancer", 30080, on="worker-2", ingress="203.0.113.10")
+    _service(
+        api,
+        "shop",
+        "checkout",
+        "LoadBalancer",
+        30081,
+        on="edge-1",
+        ingress="203.0.113.11",
+        local=True,
+    )
+    _service(api, "shop", "legacy", "LoadBalancer", 30082, on="worker-1", ingress="203.0.113.12")
+    _service(api, "games", "lobby", "NodePort", 30777, on="worker-2", local=True)
+
+
+def _service(
+    api: Api,
+    namespace: str,
+    name: str,
+    kind: str,
+    node_port: int,
+    *,
+    on: str,
+    annotations: Mapping[str, str] | None = None,
+    ingress: str | None = None,
+    local: bool = False,
+) -> None:
+    """A Service with one ready Pod, from which the real controller makes an EndpointSlice."""
+    labels = {"app": name}
+    spec = {
+        "type": kind,
+        "selector": labels,
+        "ports": [{"port": 443, "nodePort": node_port}],
+        "externalTrafficPolicy": "Local" if local else "Cluster",
+    }
+    metadata = {"name": name, "labels": labels}
+    service = SERVICES.new({**metadata, "annotations": annotations}, spec=spec)
+    api.call("POST", SERVICES.path(namespace), service)
+    if ingress:
+        status = {"status": {"loadBalancer": {"ingress": [{"ip": ingress}]}}}
+        api.call("PATCH", f"{SERVICES.path(namespace, name)}/status", status)
+
+    pod = _PODS.new(metadata, spec={"nodeName": on, "containers": [{"name": name, "image": name}]})
+    api.call("POST", _PODS.path(namespace), pod)
+    address = f"10.244.0.{node_port % 250}"
+    running = {
+        "phase": "Running",
+        "podIP": address,
+        "podIPs": [{"ip": address}],
+        "conditions": ready_condition(True),
+    }
+    api.call("PATCH", f"{_PODS.path(namespace, name)}/status", {"status": running})

@@ -1,0 +1,62 @@
+"""One uvicorn server on one socket, started and stopped by us rather than by signals."""
+
+import contextlib
+import math
+import socket
+import ssl
+from collections.abc import Generator
+
+import uvicorn
+from fastapi import FastAPI
+
+from webhook._model.errors import NodewardError
+from webhook._server.settings import Address
+
+# The API server keeps an idle connection for 90 s and does not retry after EOF. Closing one
+# sooner (uvicorn's default is 5 s) loses whichever review is on its way at that moment.
+_KEEP_ALIVE = 120
+_LAST_ANSWERS = 3  # the API server has given up on a review by then
+
+
+def bind(address: Address, flag: str) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        both = address.host == "::" and socket.has_dualstack_ipv6()
+        return socket.create_server(address, family=family, dualstack_ipv6=both)
+    except OSError as error:
+        cause = (error.strerror or str(error)).partition(" (")[0].lower()
+        raise NodewardError(f"cannot listen on {address} ({flag}): {cause}") from None
+
+
+class Listener(uvicorn.Server):
+    def __init__(
+        self, app: FastAPI, sock: socket.socket, tls: ssl.SSLContext | None = None
+    ) -> None:
+        self._socket = sock
+        config = uvicorn.Config(
+            app,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_graceful_shutdown=_LAST_ANSWERS,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
+        )
+        super().__init__(config)
+
+    async def listen(self) -> None:
+        await self.serve([self._socket])
+
+    def stop(self, after: float = 0) -> None:
+        """Until then it answers as before, but closes each connection after its next answer."""
+        self.config.timeout_lame_duck = math.ceil(after)
+        self.should_exit = True
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Generator[None]:
+        # uvicorn would take the signals and raise them again, and our clean-up would never run.
+        yield

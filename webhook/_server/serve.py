@@ -1,0 +1,86 @@
+"""Start-up and shutdown, in order."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+import socket
+
+from webhook._kube.client import connect
+from webhook._server.apps import health_app, metrics_app, webhook_app
+from webhook._server.listener import Listener, bind
+from webhook._server.metrics import Metrics
+from webhook._server.preflight import check_cluster
+from webhook._server.replica import Replica
+from webhook._server.settings import Settings
+from webhook._tls.context import ServingContext
+from webhook._tls.sources import FolderSource
+
+log = logging.getLogger(__name__)
+
+
+async def serve(settings: Settings) -> None:
+    tls = ServingContext(settings.client_ca_file)
+    if settings.cert_dir:
+        tls.load(FolderSource(settings.cert_dir).read())
+    addresses = {
+        "--webhook-bind-address": settings.webhook_bind_address,
+        "--health-probe-bind-address": settings.health_probe_bind_address,
+        "--metrics-bind-address": settings.metrics_bind_address,
+    }
+    async with contextlib.AsyncExitStack() as stack:
+        sockets = [stack.enter_context(bind(address, flag)) for flag, address in addresses.items()]
+        client = await stack.enter_async_context(connect(settings.kubeconfig, settings.context))
+        await check_cluster(client, settings)
+        log.info(
+            "starting",
+            extra={"webhook": settings.webhook_bind_address, "dry_run": settings.dry_run},
+        )
+        await _run(Replica(settings, client, tls), settings.shutdown_delay, *sockets)
+
+
+async def _run(
+    replica: Replica,
+    shutdown_delay: float,
+    webhook_socket: socket.socket,
+    health_socket: socket.socket,
+    metrics_socket: socket.socket,
+) -> None:
+    signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+
+    metrics = Metrics(replica)
+    webhook = Listener(webhook_app(replica.reviewer, metrics), webhook_socket, replica.tls.listener)
+    others = [
+        Listener(health_app(replica.readiness), health_socket),
+        Listener(metrics_app(metrics), metrics_socket),
+    ]
+    async with asyncio.TaskGroup() as tasks:
+        reviews = tasks.create_task(webhook.listen())
+        for listener in others:
+            tasks.create_task(listener.listen())
+        upkeep = [tasks.create_task(replica.caches.run()), tasks.create_task(replica.keeper.run())]
+        campaign = tasks.create_task(_campaign(replica))
+
+        received = await signals.get()
+        log.info("shutting down", extra={"signal": received.name})
+        replica.stopping = True
+        # The Lease goes first, so that another replica is writing while this one drains.
+        campaign.cancel()
+        await asyncio.wait([campaign])
+        # Endpoints lag behind a Pod's end. Behind Ctrl-C there is a person, and no endpoints.
+        webhook.stop(after=shutdown_delay if received == signal.SIGTERM else 0)
+        await reviews
+        for listener in others:
+            listener.stop()
+        for task in upkeep:
+            task.cancel()
+
+
+async def _campaign(replica: Replica) -> None:
+    await replica.caches.wait_filled()
+    # Modules and caches will live long. Each full collection would walk them with reviews waiting.
+    gc.freeze()
+    await replica.campaign()
