@@ -28,9 +28,13 @@ _LOGS = re.compile(rb"(?ms)^%b.*?(?:(==== END logs for container [^\n]*)|\Z)" % 
 
 # Called with a file's name, the bytes read so far, and its size.
 Progress = Callable[[str, int, int], None]
+# Called with a sentence about something that was skipped.
+Warn = Callable[[str], None]
 
 
-def read_objects(sources: Iterable[str], namespace: str, progress: Progress) -> Iterator[Object]:
+def read_objects(
+    sources: Iterable[str], namespace: str, progress: Progress, warn: Warn = lambda _: None
+) -> Iterator[Object]:
     for source in sources:
         if source != STDIN and os.path.isdir(source):  # noqa: PTH112 (Path's can raise)
             found = list(_walk(Path(source)))

@@ -70,7 +70,7 @@ class Source:
     def _from_files(self, whole_cluster: bool) -> list[Object]:
         only = self.narrowed_to(whole_cluster=whole_cluster)
         with _progress_bar() as progress:
-            objects = read_objects(self.files, self.namespace or "default", progress)
+            objects = read_objects(self.files, self.namespace or "default", progress, warn)
             return [
                 o
                 for o in objects
