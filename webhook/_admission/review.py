@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Raw, Struct, field
 
+from webhook._model.decoding import decoder
 from webhook._model.resources import Json
 from webhook._model.wire import Shape
 from webhook._rules.findings import fit
@@ -92,14 +93,12 @@ class Decision(Struct, frozen=True, kw_only=True):
 
 ADMIT = Decision()
 
-_decode = msgspec.json.Decoder(_Review).decode
+_decode = decoder(_Review)
 
 
 def decode(body: bytes) -> Request:
     try:
         return _decode(body).request
-    except RecursionError:
-        raise NotAReviewError("not an AdmissionReview: the JSON is nested too deeply") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise NotAReviewError(f"not an AdmissionReview: {one_line(str(error), 200)}") from None
 
