@@ -41,6 +41,15 @@ rules:
     resourceNames: [nodeward]
     verbs: [get, patch]
   {{- end }}
+  - apiGroups: [apps] # to know which node changes evict a DaemonSet's Pods
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [metallb.io] # to know which nodes announce a Service
+    resources: [ipaddresspools, l2advertisements, bgpadvertisements]
+    verbs: [list, watch]
+  - apiGroups: [cilium.io]
+    resources: [ciliuml2announcementpolicies]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -61,7 +70,7 @@ rules: # RBAC cannot limit create to a name
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [nodeward]
+    resourceNames: [nodeward, nodeward-dry-run]
     verbs: [get, update]
   - apiGroups: [""]
     resources: [configmaps]
