@@ -1,8 +1,10 @@
 """What the listeners do with whatever is sent to them."""
 
+import contextlib
 import json
 import re
 import socket
+from http.client import HTTPConnection
 
 import pytest
 
@@ -10,6 +12,7 @@ from tests.support.objects import node, service
 from tests.support.reviews import review
 from tests.support.server import bind_flags, free_ports
 from tests.support.tools import CHART, ROOT
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -67,6 +70,21 @@ def test_a_busy_port_is_one_line(cluster):
         f"error: cannot listen on 127.0.0.1:{ports['metrics']} (--metrics-bind-address):"
         " address already in use\n",
     )
+
+
+def test_health_and_metrics_answer_on_loopback_too_where_port_forward_dials(cluster):
+    pod, ports = "127.0.0.2", free_ports()
+    flags = [f"--{name}-bind-address={pod}:{port}" for name, port in ports.items()]
+    cluster.stop_servers()
+    server = cluster.launch(*flags, ports=ports)
+    eventually(lambda: server.logs("starting"))
+    for endpoint, path in (("health-probe", "/healthz"), ("metrics", "/metrics")):
+        assert server.get(path, endpoint)[0] == 200
+        with contextlib.closing(HTTPConnection(pod, ports[endpoint], timeout=20)) as connection:
+            connection.request("GET", path)
+            assert connection.getresponse().status == 200
+    with pytest.raises(ConnectionRefusedError):
+        server.post("/validate", "")
 
 
 def test_an_object_that_we_cannot_read_is_admitted_and_counted(cluster):

@@ -1,6 +1,7 @@
-"""One uvicorn server on one socket, started and stopped by us rather than by signals."""
+"""One uvicorn server for one port, started and stopped by us rather than by signals."""
 
 import contextlib
+import logging
 import math
 import socket
 import ssl
@@ -12,10 +13,13 @@ from fastapi import FastAPI
 from webhook._model.errors import NodewardError
 from webhook._server.settings import Address
 
+log = logging.getLogger(__name__)
+
 # The API server keeps an idle connection for 90 s and does not retry after EOF. Closing one
 # sooner (uvicorn's default is 5 s) loses whichever review is on its way at that moment.
 _KEEP_ALIVE = 120
 _LAST_ANSWERS = 3  # the API server has given up on a review by then
+_ANSWER_ON_LOOPBACK = ("127.0.0.1", "::1", "0.0.0.0", "::")
 
 
 def bind(address: Address, flag: str) -> socket.socket:
@@ -28,11 +32,29 @@ def bind(address: Address, flag: str) -> socket.socket:
         raise NodewardError(f"cannot listen on {address} ({flag}): {cause}") from None
 
 
+@contextlib.contextmanager
+def with_loopback(sock: socket.socket) -> Generator[list[socket.socket]]:
+    """`sock`, and a socket on loopback at the same port unless `sock` answers there already.
+
+    `kubectl port-forward` dials a Pod's loopback, whereas the chart binds to the Pod's address.
+    """
+    host, port = sock.getsockname()[:2]
+    with contextlib.ExitStack() as stack:
+        sockets = [sock]
+        if host not in _ANSWER_ON_LOOPBACK:
+            try:
+                sockets.append(stack.enter_context(socket.create_server(("127.0.0.1", port))))
+            except OSError as error:
+                # On the host's network another program may have the port. That must not stop us.
+                log.warning("cannot listen on loopback too", extra={"port": port, "error": error})
+        yield sockets
+
+
 class Listener(uvicorn.Server):
     def __init__(
-        self, app: FastAPI, sock: socket.socket, tls: ssl.SSLContext | None = None
+        self, app: FastAPI, sockets: list[socket.socket], tls: ssl.SSLContext | None = None
     ) -> None:
-        self._socket = sock
+        self._sockets = sockets
         config = uvicorn.Config(
             app,
             http="httptools",
@@ -49,7 +71,7 @@ class Listener(uvicorn.Server):
         super().__init__(config)
 
     async def listen(self) -> None:
-        await self.serve([self._socket])
+        await self.serve(self._sockets)
 
     def stop(self, after: float = 0) -> None:
         """Until then it answers as before, but closes each connection after its next answer."""

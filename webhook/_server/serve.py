@@ -9,7 +9,7 @@ import socket
 
 from webhook._kube.client import connect
 from webhook._server.apps import health_app, metrics_app, webhook_app
-from webhook._server.listener import Listener, bind
+from webhook._server.listener import Listener, bind, with_loopback
 from webhook._server.metrics import Metrics
 from webhook._server.preflight import check_cluster
 from webhook._server.replica import Replica
@@ -24,13 +24,20 @@ async def serve(settings: Settings) -> None:
     tls = ServingContext(settings.client_ca_file)
     if settings.cert_dir:
         tls.load(FolderSource(settings.cert_dir).read())
-    addresses = {
-        "--webhook-bind-address": settings.webhook_bind_address,
-        "--health-probe-bind-address": settings.health_probe_bind_address,
-        "--metrics-bind-address": settings.metrics_bind_address,
-    }
     async with contextlib.AsyncExitStack() as stack:
-        sockets = [stack.enter_context(bind(address, flag)) for flag, address in addresses.items()]
+        webhook, health, metrics = [
+            stack.enter_context(bind(address, flag))
+            for flag, address in (
+                ("--webhook-bind-address", settings.webhook_bind_address),
+                ("--health-probe-bind-address", settings.health_probe_bind_address),
+                ("--metrics-bind-address", settings.metrics_bind_address),
+            )
+        ]
+        sockets = (
+            [webhook],
+            stack.enter_context(with_loopback(health)),
+            stack.enter_context(with_loopback(metrics)),
+        )
         client = await stack.enter_async_context(connect(settings.kubeconfig, settings.context))
         await check_cluster(client, settings)
         log.info(
@@ -43,19 +50,21 @@ async def serve(settings: Settings) -> None:
 async def _run(
     replica: Replica,
     shutdown_delay: float,
-    webhook_socket: socket.socket,
-    health_socket: socket.socket,
-    metrics_socket: socket.socket,
+    webhook_sockets: list[socket.socket],
+    health_sockets: list[socket.socket],
+    metrics_sockets: list[socket.socket],
 ) -> None:
     signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
 
     metrics = Metrics(replica)
-    webhook = Listener(webhook_app(replica.reviewer, metrics), webhook_socket, replica.tls.listener)
+    webhook = Listener(
+        webhook_app(replica.reviewer, metrics), webhook_sockets, replica.tls.listener
+    )
     others = [
-        Listener(health_app(replica.readiness), health_socket),
-        Listener(metrics_app(metrics), metrics_socket),
+        Listener(health_app(replica.readiness), health_sockets),
+        Listener(metrics_app(metrics), metrics_sockets),
     ]
     async with asyncio.TaskGroup() as tasks:
         reviews = tasks.create_task(webhook.listen())
