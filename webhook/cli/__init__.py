@@ -1,5 +1,16 @@
 """The `nodeward` command: a module per subcommand, their tables and their exit codes."""
 
-from webhook.cli._main import main
-
 __all__ = ["main"]
+
+_INTERRUPTED = 130
+
+
+def main() -> None:
+    """Run the command line in `sys.argv`, and exit."""
+    try:
+        # Imports are most of a short run, so Ctrl-C is as likely to come during them as after.
+        from webhook.cli._main import run
+
+        raise SystemExit(run())
+    except KeyboardInterrupt:
+        raise SystemExit(_INTERRUPTED) from None

@@ -1,9 +1,9 @@
 """The command group, and the one place where an error becomes a line and an exit code."""
 
+import contextlib
 import importlib
 import sys
 from pathlib import Path
-from typing import NoReturn
 
 import click
 
@@ -24,7 +24,6 @@ COMMANDS = (
 
 FAILED = 1
 BAD_INPUT = 2
-_INTERRUPTED = 130
 _GLOBAL_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
@@ -65,27 +64,46 @@ def group() -> None:
     """
 
 
-def main() -> NoReturn:
-    """Run the command line in `sys.argv`, and exit."""
+def run() -> int:
+    """Run the command line in `sys.argv`, and return its exit code."""
     plugin = Path(sys.argv[0]).name.startswith("kubectl-")
     try:
-        code = group.main(
+        code: int | None = group.main(
             prog_name="kubectl nodeward" if plugin else "nodeward",
             complete_var="_NODEWARD_COMPLETE",
             standalone_mode=False,
         )
+        return code or 0
     except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
-        code = BAD_INPUT
+        with contextlib.suppress(OSError):
+            error.show()
+        return BAD_INPUT
     except click.ClickException as error:
-        code = _fail(" ".join(error.format_message().split()), error.exit_code)
+        return _fail(" ".join(error.format_message().split()), error.exit_code)
     except NodewardError as error:
-        code = _fail(str(error), FAILED)
+        return _fail(str(error), FAILED)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{where}{error.strerror or repr(error)}", FAILED)
+    except MemoryError:
+        return _fail("out of memory", BAD_INPUT)
     except click.Abort:
-        code = _INTERRUPTED
-    sys.exit(code)
+        raise KeyboardInterrupt from None
+    finally:
+        _drop_unwritten_output()
 
 
 def _fail(message: str, code: int) -> int:
-    click.echo(f"error: {one_line(message, 1024)}", err=True)
+    with contextlib.suppress(OSError):  # with standard error full, the exit code must tell
+        click.echo(f"error: {one_line(message, 1024)}", err=True)
     return code
+
+
+def _drop_unwritten_output() -> None:
+    """Python would try to write it again as it exits, complain, and change the exit code."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            with contextlib.suppress(OSError):
+                stream.close()

@@ -16,6 +16,10 @@ from webhook._rules.text import one_line
 _GAP = "  "
 
 
+class _OutputError(click.ClickException):
+    exit_code = 2  # 1 would tell a script that `simulate` found a breach
+
+
 class Row(NamedTuple):
     cells: Sequence[object]
     colour: str | None = None
@@ -31,30 +35,41 @@ def print_table(headers: Sequence[str], rows: Iterable[Row]) -> None:
     text = (
         _paint(_GAP.join(map(str.ljust, cells, widths)).rstrip(), colour) for cells, colour in lines
     )
-    click.echo("\n".join(text))
+    _write("\n".join(text))
 
 
 def print_data(data: object, output: str) -> None:
     if output == "json":
-        click.echo(json.dumps(data, indent=2))
+        _write(json.dumps(data, indent=2))
     else:
         dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-        click.echo(yaml.dump(data, Dumper=dumper, sort_keys=False), nl=False)
+        _write(yaml.dump(data, Dumper=dumper, sort_keys=False), nl=False)
 
 
 def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None:
     """Prose, which a terminal gets wrapped between words."""
     text = one_line(text)
-    if (sys.stderr if err else sys.stdout).isatty():
+    stream = sys.stderr if err else sys.stdout
+    if stream and stream.isatty():  # a stream that was closed is None
         width = shutil.get_terminal_size().columns
         text = textwrap.fill(
             text, width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
         )
-    click.echo(_paint(text, colour), err=err)
+    _write(_paint(text, colour), err=err)
 
 
 def warn(text: str) -> None:
     say(f"warning: {text}", "yellow", err=True)
+
+
+def _write(text: str, *, nl: bool = True, err: bool = False) -> None:
+    try:
+        click.echo(text, nl=nl, err=err)
+    except BrokenPipeError:
+        raise  # the reader has seen enough, as `head` has, and click ends quietly
+    except OSError as error:
+        if not err:  # a remark that is lost is no reason to withhold the answer
+            raise _OutputError(f"cannot write to standard output: {error.strerror}") from None
 
 
 def _paint(text: str, colour: str | None) -> str:
