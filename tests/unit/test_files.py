@@ -2,13 +2,19 @@
 
 import json
 import re
+import tracemalloc
 
+import msgspec
 import pytest
 import yaml
 
 from tests.support.cli import run
 from tests.support.objects import endpoint_slice, hash_of, node, service
+from webhook._files import fitting
+from webhook._files.json import read_json
 from webhook._files.reading import MAX_FILE_BYTES
+from webhook._files.yaml import read_yaml
+from webhook._model.wire import Codec, WireObject
 
 OBJECTS = [
     node("n1", {"edge": "true", "rack": "1.10"}),
@@ -45,6 +51,7 @@ LOGS = (
     "==== START logs for container a of pod b/c ====\n{}"
     "==== END logs for container a of pod b/c ====\n"
 )
+CLOSING = "Cluster info dumped to standard output\n"
 FORMS = {
     "yaml": YAML,
     "json": JSON,
@@ -60,6 +67,14 @@ FORMS = {
         + [json.dumps(each) for each in TYPED[1:]]
     ),
     "yaml with logs": (LOGS.format("\t: {\n") + "---\n").join(map(yaml.safe_dump, TYPED)),
+    "json dump": "".join(json.dumps(each) + "\n" for each in TYPED) + LOGS.format("") + CLOSING,
+    "yaml dump": yaml.safe_dump_all(TYPED) + CLOSING,
+    "json dump and more": f"{json.dumps(TYPED[0])}\n{CLOSING}{json.dumps(TYPED[1:])}",
+    "json then yaml": f"{json.dumps(TYPED[0])}\n---\n{yaml.safe_dump_all(TYPED[1:])}",
+    "yaml then json": f"{yaml.safe_dump_all(TYPED[1:])}---\n{json.dumps(TYPED[0])}",
+    "json with separators": "".join(json.dumps(each) + "---\n" for each in TYPED),
+    "dashes in json": JSON.replace('"kind": "List"', '"note": "---\\n--- ", "kind": "List"'),
+    "joined marks": "\ufeff".join(map(json.dumps, TYPED)),
     "documents": "# dump\n---\n---\n"
     + "--- # next\n".join(map(yaml.safe_dump, OBJECTS))
     + "---\n...\n",
@@ -80,6 +95,8 @@ ENCODINGS = {
     "crlf and a bom": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 with no bom": lambda text: text.encode("utf-16-be"),
+    "little-endian with no bom": lambda text: text.encode("utf-16-le"),
+    "utf-32": lambda text: text.encode("utf-32"),
 }
 
 
@@ -97,6 +114,87 @@ def test_every_form_in_every_encoding(form):
 
 def test_a_code_page():
     assert hashes("-f", "-", stdin=f"# café\n{YAML}".encode("cp1252")) == EXPECTED
+    noted = json.dumps([*OBJECTS, service("x", "ClusterIP", annotations={"Note": "NOTE"})])
+    assert hashes("-f", "-", stdin=noted.replace("NOTE", "café").encode("cp1252")) == EXPECTED
+
+
+@pytest.mark.parametrize("text", [YAML, JSON], ids=["yaml", "json"])
+@pytest.mark.parametrize(
+    "word",
+    [
+        *(
+            "min-eligible-nodes",
+            "rack",
+            "service-name",
+            "annotations",
+            "unschedulable",
+            "nodeName",
+            "items",
+        ),
+        *("EndpointSlice", "discovery.k8s.io", "Ready", "Local", "n2"),
+    ],
+)
+def test_a_bad_byte_in_what_is_read_is_an_error(text, word):
+    head, _, tail = text.encode().rpartition(word.encode())
+    damaged = head + word[0].encode() + b"\xe9" + word[1:].encode() + tail
+    result = run("simulate", "cordon", "n1", "-f", "-", stdin=damaged)
+    assert (result.code, result.stdout) == (2, "")
+    assert re.match(r"error: standard input:.*(is not UTF-8|would refuse)", result.stderr)
+
+
+def test_what_a_tenant_may_store_is_no_error():
+    owned = service(
+        "x", "ClusterIP", annotations={"Example.com/Note": "\ufffd", "nodeward.io/x": "\ufffd"}
+    )
+    owned["metadata"]["ownerReferences"] = [{"name": "\ufffd", "uid": "\ufffd"}]
+    text = json.dumps([*OBJECTS, owned], ensure_ascii=False)
+    assert run("status", "-f", "-", stdin=text.encode()).code == 0
+
+
+def test_a_small_file_takes_little_memory(tmp_path):
+    (tmp_path / "dump").write_text(JSON)
+    hashes("-f", tmp_path / "dump")  # imports are not what is measured
+    tracemalloc.start()
+    try:
+        hashes("-f", tmp_path / "dump")
+        assert tracemalloc.get_traced_memory()[1] < MAX_FILE_BYTES / 16
+    finally:
+        tracemalloc.stop()
+
+
+class Loose(WireObject):
+    spec: dict[str, object] | None = None
+    ports: list[int] | msgspec.UnsetType | None = msgspec.UNSET
+
+
+def loose(text):
+    documents, rest = read_json(text.encode())
+    [document] = [*documents, *read_yaml(rest, lambda _: None)]
+    return fitting.decode(document.body, Codec(Loose, lambda wire: wire))
+
+
+@pytest.mark.parametrize("start", ["{metadata: {name: 1}", '{"metadata": {"name": 1}'])
+def test_null_differs_from_absent_where_the_field_can_tell(start):
+    assert loose(start + ', "ports": null}').ports is None
+    assert loose(start + "}").ports is msgspec.UNSET
+
+
+@pytest.mark.parametrize("start", ["{metadata: {}", '{"metadata": {}'])
+def test_labels_stay_text_in_an_untyped_spec(start):
+    spec = """{
+        "on": true, "port": 80, "pools": ["7"], "selector": {"ready": false, "empty": null},
+        "template": {"nodeSelector": {"rack": 1.10}, "selector": null},
+        "nodeSelectors": [{"matchLabels": {"a": 1}, "matchExpressions": null}],
+        "terms": [{"values": [1, true, 1.10]}]}"""
+    assert loose(f'{start}, "spec": {spec}}}').spec == {
+        "on": True,
+        "port": 80,
+        "pools": ["7"],
+        "selector": {"ready": "false", "empty": ""},
+        "template": {"nodeSelector": {"rack": "1.10"}},
+        "nodeSelectors": [{"matchLabels": {"a": "1"}}],
+        "terms": [{"values": ["1", "true", "1.10"]}],
+    }
 
 
 def test_folders_and_repeated_flags_with_the_later_object_winning(tmp_path):
@@ -111,6 +209,55 @@ def test_folders_and_repeated_flags_with_the_later_object_winning(tmp_path):
     assert hashes(*both) == EXPECTED
     edited = json.dumps(service("web")).encode()
     assert hashes(*both, "-f", "-", stdin=edited)["shop/web"] == hash_of("n1", "n2")
+
+
+def kindless(kind):
+    return json.dumps({"metadata": {}, "items": typed(kind)["items"]})
+
+
+UNRELATED = {
+    "crds.json": '{"metadata": {}, "items": [{"metadata": {"name": "a"}, "spec": {"group": "b"}}]}',
+    "events.yaml": "apiVersion: v1\nitems: [{metadata: {}, involvedObject: {kind: Node}}]",
+    "busy.json": '{- busy\n"a": 1}',
+    "deployment.yaml": "kind: Deployment\nmetadata:\n  name: {{ .Name }}",
+    "kustomization.yaml": "metadata: {name: a}\nresources: []",
+    "pods.json": '{"kind": "PodList", "apiVersion": "v1", "metadata": {}, "items": [{"spec',
+    "services.json": "error: You must be logged in to the server",
+}
+SUSPECT = {
+    "cut.json": json.dumps(OBJECTS[0])[:-1],
+    "cut-before-any-service.json": '{"apiVersion": "v1", "items": [{"kind": "Pod"}, {"ki',
+    "cut-before-any-service.yaml": "apiVersion: v1\nitems:\n- kind: Pod\n",
+    "cut-before-its-kind.json": json.dumps(typed("EndpointSlice"))[:-30],
+    "template.yaml": "kind: Service\nmetadata:\n  name: {{ .Name }}",
+    "nodes.json": "{- busy",
+    "one.json": '{"metadata": {"name": "n9"}, "status": {}}',
+    **{f"{kind}-list.json": kindless(kind) for kind in ("Node", "Service", "EndpointSlice")},
+}
+
+
+def test_a_folder_may_hold_what_cannot_matter(tmp_path):
+    for name, text in (UNRELATED | {"cluster.json": JSON}).items():
+        (tmp_path / name).write_text(text)
+    result = run("status", "-f", tmp_path)
+    assert (result.code, result.stdout) == (0, run("status", "-f", "-", stdin=JSON.encode()).stdout)
+    assert re.findall(r"warning: skipped \S+/(\S+):\d+: ", result.stderr) == sorted(UNRELATED)
+    for name in UNRELATED:
+        assert run("status", "-f", tmp_path / "cluster.json", "-f", tmp_path / name).code == 2
+    for number in range(20):
+        (tmp_path / f"{number}.json").write_text("{{")
+    assert run("status", "-f", tmp_path).stderr.splitlines()[10:] == [
+        "warning: skipped 17 more files"
+    ]
+
+
+@pytest.mark.parametrize("name", SUSPECT)
+def test_a_folder_may_not_hide_what_could_matter(tmp_path, name):
+    (tmp_path / "cluster.json").write_text(JSON)
+    (tmp_path / name).write_text(SUSPECT[name])
+    result = run("status", "-f", tmp_path)
+    assert (result.code, result.stdout) == (2, "")
+    assert result.stderr.startswith(f"error: {tmp_path / name}:")
 
 
 def test_a_manifest_with_no_defaults_filled_in():
@@ -163,6 +310,15 @@ BROKEN = {
     "after logs": (LOGS.format("a\n") + "kind: Node", "4: this Node cannot be read"),
     "nameless": ("kind: Service\nmetadata: {namespace: a}", "1: this Service has no metadata.name"),
     "kindless": ("metadata: {name: a}\n---\nkind: Pod", "1: this object has no kind"),
+    "only kindless": ('{"metadata": {"name": "a"}}', "1: this object has no kind; add the"),
+    "yaml after json": ('{"kind":\n"Pod"}\n---\nkind: Node\n\ta: b', "5: not valid YAML"),
+    "json after json": ('{"kind": "Pod"}\n---\n{"a": 1\n"b"}', "4: not valid JSON: expected ','"),
+    "label key": ("kind: Node\nmetadata: {name: a, labels: {a b: c}}", 'the label key "a b"'),
+    "annotation key": (
+        "kind: Service\nmetadata: {name: a, annotations: {'nodeward.io/ignore ': c}}",
+        'the annotation key "nodeward.io/ignore "',
+    ),
+    "version": ("apiVersion: V1\nkind: Service", "1: only v1 Services are read"),
     "table": (
         "NAME   STATUS\nn1     Ready\n",
         "1: it holds no Kubernetes objects; save it with -o yaml",

@@ -7,6 +7,20 @@ import msgspec
 
 MAX_DEPTH = 200  # the deepest CustomResourceDefinitions in use nest less than 100
 
+# YAML 1.1's, which is the version that kubectl reads.
+BOOLEANS = {
+    spelling: value
+    for value, words in ((True, "true yes on y"), (False, "false no off n"))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+}
+
+
+class Unquoted(str):
+    """A YAML scalar that is a number or a boolean, unless its field is one that holds text."""
+
+    __slots__ = ()
+
 
 class BrokenFileError(Exception):
     def __init__(self, line: int | None, cause: str) -> None:

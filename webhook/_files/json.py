@@ -1,6 +1,5 @@
 """JSON: one document, or several in a row as jq and `kubectl cluster-info dump` print them."""
 
-import json
 import re
 from collections.abc import Iterator
 
@@ -9,9 +8,12 @@ from msgspec import Raw
 
 from webhook._files.document import BrokenFileError, Document
 from webhook._model.wire import Shape
+from webhook._rules.text import quoted
 
 _START = re.compile(rb'\s*(\{\s*["}]|\[\s*(\{\s*"|\]))')
-_BETWEEN = re.compile(r"(\s+|---)*")
+# YAML's separator. JSON has no place for one that starts or ends a line, not even in a string.
+_SEPARATOR = re.compile(rb"---(?:(?<=\n---)|(?=[ \t\r]*\n)|\Z)")
+_COMPLAINT = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 
 
 class _Head(Shape):
@@ -22,25 +24,33 @@ class _Head(Shape):
 
 
 _decode = msgspec.json.Decoder(_Head | list[Raw]).decode
+# Despite its name, this takes values that span lines, with any white space between them.
+_split = msgspec.json.Decoder(Raw).decode_lines
 
 
-def looks_like_json(data: bytes) -> bool:
-    return _START.match(data) is not None
-
-
-def read_json(data: bytes) -> list[Document]:
-    try:
+def read_json(data: bytes) -> tuple[list[Document], bytes]:
+    """The JSON documents that `data` starts with, and the YAML that is left, on its own lines."""
+    documents: list[Document] = []
+    start = rest = 0
+    while _START.match(data, start):
+        separator = _SEPARATOR.search(data, start)
+        rest = separator.start() if separator else len(data)
         try:
-            return list(_documents(Raw(data), data))
-        except msgspec.DecodeError:
-            return [each for part in _split(data) for each in _documents(part, data)]
-    except RecursionError:
-        raise BrokenFileError(1, "it is nested too deeply") from None
+            for raw in _split(memoryview(data)[start:rest]):
+                documents += _documents(raw, data)
+        except msgspec.DecodeError as error:
+            raise _located(error, data, start, rest) from None
+        except RecursionError:
+            raise BrokenFileError(_line(data, start), "it is nested too deeply") from None
+        if not separator:
+            return documents, b""
+        start = separator.end()
+    return documents, b"\n" * data.count(b"\n", 0, rest) + data[rest:]
 
 
 def _documents(raw: Raw, file: bytes) -> Iterator[Document]:
     def line() -> int:
-        return file.count(b"\n", 0, file.find(bytes(raw).lstrip())) + 1
+        return _line(file, file.find(bytes(raw).lstrip()))
 
     try:
         head = _decode(raw)
@@ -56,20 +66,17 @@ def _documents(raw: Raw, file: bytes) -> Iterator[Document]:
     yield Document(head.api_version, head.kind, bool(len(head.metadata)), items, raw, line)
 
 
-def _split(data: bytes) -> Iterator[Raw]:
-    """The slow way, with a decoder that can stop after one document and knows its line."""
-    text, position = data.decode(), 0
-    decoder = json.JSONDecoder(object_pairs_hook=lambda _: None, parse_int=str)
-    while (gap := _BETWEEN.match(text, position)) and (start := gap.end()) < len(text):
-        try:
-            _, position = decoder.raw_decode(text, start)
-            yield msgspec.json.decode(text[start:position].encode(), type=Raw)
-        except json.JSONDecodeError as error:
-            cut_off = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-            cause = "it is cut off" if cut_off else error.msg.removesuffix(" at").lower()
-            raise BrokenFileError(error.lineno, f"not valid JSON: {cause}") from None
-        except msgspec.DecodeError as error:
-            # Python's decoder lets NaN and the like pass. msgspec's gives only an offset.
-            offset = re.search(r"\(byte (\d+)\)", str(error))
-            line = text.count("\n", 0, start + int(offset[1] if offset else 0)) + 1
-            raise BrokenFileError(line, str(error)) from None
+def _located(error: msgspec.DecodeError, data: bytes, start: int, end: int) -> BrokenFileError:
+    """msgspec gives an offset, and only in its message. A person needs a line."""
+    complaint = _COMPLAINT.match(str(error))
+    if not complaint:
+        return BrokenFileError(_line(data, end), "not valid JSON: it is cut off")
+    cause, offset = complaint[1], start + int(complaint[2])
+    if cause == "invalid character":  # which says nothing until the character is shown
+        found = data[offset : offset + 24].partition(b"\n")[0].decode(errors="ignore")
+        return BrokenFileError(_line(data, offset), f"JSON is malformed at {quoted(found)}")
+    return BrokenFileError(_line(data, offset), f"not valid JSON: {cause}")
+
+
+def _line(data: bytes, offset: int) -> int:
+    return data.count(b"\n", 0, offset) + 1

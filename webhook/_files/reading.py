@@ -1,30 +1,38 @@
-"""Finding the files, and getting from their bytes to UTF-8."""
+"""Finding the files, and getting from their bytes to documents."""
 
-import codecs
+import io
 import json
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
 
 from webhook._files.document import BrokenFileError, Document
-from webhook._files.json import looks_like_json, read_json
+from webhook._files.fitting import DAMAGE
+from webhook._files.json import read_json
 from webhook._files.objects import objects
+from webhook._files.relevance import document_may_matter, named_after_a_kind, text_may_matter
 from webhook._files.yaml import read_yaml
 from webhook._model.errors import NodewardError
-from webhook._model.objects import Object
-from webhook._rules.text import one_line
+from webhook._model.objects import Object, Service
+from webhook._rules.text import counted, one_line, quoted
 
 # kubectl's indented JSON for 5,000 nodes, 10,000 Services and their slices is under half of this.
 MAX_FILE_BYTES = 512 * 1024 * 1024
 STDIN = "-"
+_CHUNK_BYTES = 1024 * 1024
+_SKIPS_NAMED = 10
 _SUFFIXES = (".json", ".yaml", ".yml")
 _CONTENT = re.compile(rb"^[ \t]*[^-#\s\[\]]", re.MULTILINE)  # not a comment or a separator
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd")
 _LOGS_START = b"==== START logs for container "
 # The end is not always at the start of a line: a log need not finish its last one.
 _LOGS = re.compile(rb"(?ms)^%b.*?(?:(==== END logs for container [^\n]*)|\Z)" % _LOGS_START)
+_CLOSING_LINE = b"\nCluster info dumped to standard output"
 
 # Called with a file's name, the bytes read so far, and its size.
 Progress = Callable[[str, int, int], None]
@@ -35,76 +43,138 @@ Warn = Callable[[str], None]
 def read_objects(
     sources: Iterable[str], namespace: str, progress: Progress, warn: Warn = lambda _: None
 ) -> Iterator[Object]:
+    skipped: dict[str, BrokenFileError] = {}
     for source in sources:
-        if source != STDIN and os.path.isdir(source):  # noqa: PTH112 (Path's can raise)
-            found = list(_walk(Path(source)))
-            if not found:
-                raise NodewardError(f"{source}: the folder has no .json, .yaml or .yml files")
-            for path in found:
-                yield from _read(str(path), namespace, progress, named=False)
-        else:
-            yield from _read(source, namespace, progress, named=True)
+        folder = source != STDIN and os.path.isdir(source)  # noqa: PTH112 (Path's can raise)
+        for path in _walk(source) if folder else [source]:
+            file = _File(path, in_folder=folder)
+            yield from file.read(namespace, progress)
+            if file.skipped:
+                skipped[file.name] = file.skipped
+    for name, error in list(skipped.items())[:_SKIPS_NAMED]:
+        warn(f"skipped {_describe(name, error)}")
+    if len(skipped) > _SKIPS_NAMED:
+        warn(f"skipped {counted(len(skipped) - _SKIPS_NAMED, 'more file')}")
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def _walk(folder: str) -> list[str]:
     def fail(error: OSError) -> None:
         raise NodewardError(f"{error.filename}: {error.strerror}")
 
+    found = []
     for root, folders, files in os.walk(folder, onerror=fail):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(files):
             if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
-                yield Path(root, name)
+                found.append(str(Path(root, name)))
+    if not found:
+        raise NodewardError(f"{folder}: the folder has no .json, .yaml or .yml files")
+    return found
 
 
-def _read(source: str, namespace: str, progress: Progress, *, named: bool) -> Iterator[Object]:
-    name = "standard input" if source == STDIN else one_line(source)
-    try:
-        data = _without_logs(_utf8(_load(source)))
-        documents: list[Document] = (
-            read_json(data)
-            if looks_like_json(data)
-            else list(read_yaml(data, lambda done: progress(name, done, len(data))))
-        )
-        # A folder may hold anything, but a file given by name was meant to hold something.
-        recognised = any(each.kind or each.items is not None for each in documents)
-        if named and not recognised and _CONTENT.search(data):
-            raise BrokenFileError(1, "it holds no Kubernetes objects; save it with -o yaml or json")
-        yield from objects(documents, namespace)
-    except OSError as error:
-        raise NodewardError(f"{name}: {error.strerror}") from None
-    except BrokenFileError as error:
-        where = f"{name}:{error.line}" if error.line else name
-        raise NodewardError(f"{where}: {str(error).strip()}") from None
+class _File:
+    """A folder may hold anything, but a file given by name was meant to be read whole."""
+
+    def __init__(self, source: str, *, in_folder: bool) -> None:
+        self.name = "standard input" if source == STDIN else one_line(source)
+        self.skipped: BrokenFileError | None = None  # the first thing in it that was
+        self._source = source
+        self._in_folder = in_folder
+        self._expected = not in_folder or named_after_a_kind(Path(source))
+
+    def read(self, namespace: str, progress: Progress) -> Iterator[Object]:
+        try:
+            data, damaged = _to_utf8(_load(self._source))
+            data = _without_commentary(data)
+            for each in objects(self._documents(data, progress), namespace, self._kindless):
+                if damaged and isinstance(each, Service):
+                    _check_annotations(each)
+                yield each
+        except OSError as error:
+            raise NodewardError(f"{self.name}: {error.strerror}") from None
+        except MemoryError:
+            raise NodewardError(f"{self.name}: there is not enough memory to read it") from None
+        except RecursionError:
+            raise NodewardError(f"{self.name}: it is nested too deeply") from None
+        except msgspec.ValidationError as error:  # a number of thousands of digits
+            raise NodewardError(f"{self.name}: {error}") from None
+        except BrokenFileError as error:
+            raise NodewardError(_describe(self.name, error)) from None
+
+    def _documents(self, data: bytes, progress: Progress) -> list[Document]:
+        try:
+            documents, rest = read_json(data)
+            documents += read_yaml(rest, lambda done: progress(self.name, done, len(rest)))
+        except BrokenFileError as error:
+            if self._expected or text_may_matter(data):
+                raise
+            self.skipped = error
+            return []
+        found = any(each.kind or each.has_metadata or each.items is not None for each in documents)
+        if self._expected and not found and _CONTENT.search(data):
+            nothing = BrokenFileError(
+                1, "it holds no Kubernetes objects; save it with -o yaml or json"
+            )
+            if not self._in_folder:
+                raise nothing
+            self.skipped = nothing
+        return documents
+
+    def _kindless(self, document: Document, error: BrokenFileError) -> None:
+        if self._expected or document_may_matter(document):
+            raise error
+        self.skipped = self.skipped or error
+
+
+def _describe(name: str, error: BrokenFileError) -> str:
+    where = f"{name}:{error.line}" if error.line else name
+    return f"{where}: {str(error).strip()}"
 
 
 def _load(source: str) -> bytes:
-    too_large = BrokenFileError(None, "it is larger than 512 MiB; split it, and repeat -f")
-    if source == STDIN:
-        data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
-    else:
+    if source != STDIN:
         with Path(source).open("rb") as file:
-            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
-                raise too_large
-            data = file.read(MAX_FILE_BYTES + 1)  # a pipe has no size
-    if len(data) > MAX_FILE_BYTES:
-        raise too_large
-    if data.startswith(_ARCHIVES):
-        raise BrokenFileError(None, "it is compressed; unpack it first")
-    return data
+            _check_size(os.fstat(file.fileno()).st_size)
+            return _drain(file)
+    if sys.stdin is None:
+        raise BrokenFileError(None, "it is closed")
+    return _drain(sys.stdin.buffer)
 
 
-def _utf8(data: bytes) -> bytes:
-    """PowerShell writes UTF-16, or a code page; in those, only comments and notes are not ASCII."""
-    encoding = json.detect_encoding(data)
-    if encoding == "utf-8" and data.isascii():
-        return data
+def _drain(stream: BinaryIO) -> bytes:
+    """In chunks, because a pipe has no size and `read(limit)` reserves the whole limit."""
+    data = io.BytesIO()
+    while chunk := stream.read(_CHUNK_BYTES):
+        if not data.tell() and chunk.startswith(_ARCHIVES):
+            raise BrokenFileError(None, "it is compressed; unpack it first")
+        _check_size(data.tell() + len(chunk))
+        data.write(chunk)
+    return data.getvalue()
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise BrokenFileError(None, "it is larger than 512 MiB; split it, and repeat -f")
+
+
+def _to_utf8(data: bytes) -> tuple[bytes, bool]:
+    """Also says whether bytes were replaced, as a code page's accents are."""
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    damaged = DAMAGE in text and text.count(DAMAGE) > data.count(DAMAGE.encode())
     # A byte order mark can also be in the middle, where two files were joined.
-    return data.decode(encoding, errors="replace").encode().replace(codecs.BOM_UTF8, b"")
+    return text.replace("\N{BYTE ORDER MARK}", "").encode(), damaged
 
 
-def _without_logs(data: bytes) -> bytes:
-    """`kubectl cluster-info dump` prints Pods' logs between its lists. Line numbers are kept."""
+def _check_annotations(service: Service) -> None:
+    """A Service keeps only the annotations that we read, so a note may still have its accents."""
+    for key, value in service.annotations.items():
+        if DAMAGE in value:
+            cause = f"Service {service.key} has a byte that is not UTF-8 in {quoted(key, 80)}"
+            raise BrokenFileError(None, cause)
+
+
+def _without_commentary(data: bytes) -> bytes:
+    """`kubectl cluster-info dump` adds Pods' logs and a closing line. Line numbers are kept."""
 
     def blank(logs: re.Match[bytes]) -> bytes:
         if not logs[1]:
@@ -112,4 +182,5 @@ def _without_logs(data: bytes) -> bytes:
             raise BrokenFileError(line, "these logs have no end; is the file cut off?")
         return b"\n" * logs[0].count(b"\n")
 
-    return _LOGS.sub(blank, data) if _LOGS_START in data else data
+    lists = _LOGS.sub(blank, data) if _LOGS_START in data else data
+    return lists.replace(_CLOSING_LINE, b"\n")

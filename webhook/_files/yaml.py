@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from webhook._files.document import MAX_DEPTH, BrokenFileError, Document
+from webhook._files.document import BOOLEANS, MAX_DEPTH, BrokenFileError, Document, Unquoted
 from webhook._rules.text import quoted
 
 MAX_ALIASED_VALUES = 1_000_000
@@ -79,7 +79,12 @@ class _Builder:
         self._size += 1
         value: object
         if kind is yaml.ScalarEvent:
-            value = None if event.value in _NULLS and event.implicit[0] else event.value
+            value = text = event.value
+            if event.implicit[0]:  # it has neither quotes nor a tag
+                if text in _NULLS:
+                    value = None
+                elif text in BOOLEANS or text.isdigit():
+                    value = Unquoted(text)
         else:
             self._descend(event, depth)
             if kind is yaml.MappingStartEvent:

@@ -1,0 +1,133 @@
+"""From a document as it was typed to JSON as the API server would have served it.
+
+Whether an unquoted `1.10` or `yes` is text depends on the field that holds it. The wire types say
+what each field is, so a new kind or field needs nothing here.
+"""
+
+import contextlib
+import functools
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from webhook._files.document import BOOLEANS, Unquoted
+from webhook._model.wire import Codec
+from webhook._rules.text import quoted
+
+DAMAGE = "\N{REPLACEMENT CHARACTER}"  # what a byte that is not text has become
+_ANY = inspect.AnyType()
+# A tenant can put any character in these, and must not make a dump unreadable by it.
+_FREE_TEXT = frozenset({"name", "uid", "zone"})
+_SELECTOR_FIELDS = frozenset({"matchLabels", "matchExpressions", "matchFields", "values"})
+
+# The float 1.10 would lose its last digit, and with it the label that it stands for.
+_decode_untyped = msgspec.json.Decoder(float_hook=str).decode
+
+
+def untyped(body: msgspec.Raw | dict[str, object]) -> dict[str, object]:
+    return body if isinstance(body, dict) else dict(_decode_untyped(body))
+
+
+def decode(body: msgspec.Raw | dict[str, object], codec: Codec[Any, Any]) -> Any:
+    """The wire object, or a `msgspec.ValidationError`."""
+    shape, fully_typed = _describe(codec)
+    if fully_typed and isinstance(body, msgspec.Raw) and DAMAGE.encode() not in bytes(body):
+        # What kubectl wrote fits as it is, and a large dump has no time for more.
+        with contextlib.suppress(msgspec.ValidationError):
+            return codec.decode(body)
+    return codec.decode(msgspec.json.encode(_fit(untyped(body), shape, "")))
+
+
+@functools.cache
+def _describe(codec: Codec[Any, Any]) -> tuple[inspect.Type, bool]:
+    described = inspect.type_info(codec.shape)
+    return described, _fully_typed(described)
+
+
+def _fully_typed(shape: inspect.Type) -> bool:
+    match shape:
+        case inspect.StructType():
+            return all(_fully_typed(field.type) for field in shape.fields)
+        case inspect.UnionType():
+            return all(map(_fully_typed, shape.types))
+        case inspect.CollectionType():
+            return _fully_typed(shape.item_type)
+        case inspect.DictType():
+            return _fully_typed(shape.value_type)
+    return not isinstance(shape, inspect.AnyType | inspect.CustomType)
+
+
+def _fit(value: object, shape: inspect.Type, field: str) -> object:
+    """What cannot be made to fit is passed on, for msgspec to say what is wrong and where."""
+    if isinstance(shape, inspect.UnionType):
+        choices = [each for each in shape.types if not isinstance(each, inspect.NoneType)]
+        shape = choices[0] if len(choices) == 1 else _ANY
+    match shape, value:
+        case inspect.StrType(), str() | int():
+            return _text(value if field in _FREE_TEXT else _intact(value))
+        case inspect.StructType(), dict():
+            return _fit_fields(value, shape)
+        case inspect.CollectionType(), list():
+            return [_fit(item, shape.item_type, field) for item in value]
+        case inspect.DictType(value_type=inspect.StrType()), dict():
+            return _guess(value, labels=True)
+        case inspect.DictType(value_type=inspect.StructType() as each), dict():
+            return {str(key): _fit(item, each, field) for key, item in value.items()}
+        case inspect.BoolType(), str():
+            return BOOLEANS.get(value.lower(), _guess(value))
+        case inspect.IntType(), str():
+            with contextlib.suppress(msgspec.ValidationError):
+                return msgspec.convert(str(value), int, strict=False)
+    return _guess(value, labels=_holds_labels(field))
+
+
+def _fit_fields(mapping: dict[str, object], shape: inspect.StructType) -> dict[str, object]:
+    for key in mapping:
+        _intact(key)
+    fitted: dict[str, object] = {}
+    for field in shape.fields:
+        name, value = field.encode_name, mapping.get(field.encode_name)
+        if value is None:
+            # Null and absent are the same, except to a field that can hold a null.
+            nullable = isinstance(field.type, inspect.UnionType) and field.type.includes_none
+            if nullable and name in mapping:
+                fitted[name] = value
+        else:
+            fitted[name] = _fit(value, field.type, name)
+    return fitted
+
+
+def _guess(value: object, *, labels: bool = False) -> object:
+    """With no type to go by, a scalar is what kubectl would take it for, or else a label's text."""
+    if isinstance(value, dict):
+        return {
+            str(_intact(key)): _guess(item, labels=labels or _holds_labels(key))
+            for key, item in value.items()
+            if item is not None or (labels and key not in _SELECTOR_FIELDS)
+        }
+    if isinstance(value, list):
+        return [_guess(item, labels=labels) for item in value]
+    if labels:
+        return _text(value)
+    if isinstance(value, Unquoted):
+        number = value.isascii() and value.isdigit() and len(value) < 19  # an int64
+        return int(value) if number else BOOLEANS.get(value, str(value))
+    return value
+
+
+def _holds_labels(field: str) -> bool:
+    return field.lower().endswith(("labels", "annotations", "selector", "selectors", "values"))
+
+
+def _text(scalar: object) -> str:
+    if isinstance(scalar, bool):
+        return str(scalar).lower()
+    return "" if scalar is None else str(scalar)
+
+
+def _intact(value: object) -> object:
+    """A damaged key would be passed over as an unknown one, and a damaged name match nothing."""
+    if isinstance(value, str) and DAMAGE in value:
+        raise msgspec.ValidationError(f"{quoted(value, 80)} has a byte that is not UTF-8")
+    return value
