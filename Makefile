@@ -6,10 +6,10 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 WORKERS ?= 3
 
 .DEFAULT_GOAL := help
-.PHONY: help demo sandbox test lint format generate certs bench image-test kind-test clean
+.PHONY: help demo sandbox test lint format generate certs bench image-test kind-test drain-bench clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 demo: $(VENV)/.sandbox ## Watch nodeward work on a local, real control plane
 	@$(BIN)/nodeward demo
@@ -42,8 +42,11 @@ bench: $(VENV)/.bench ## Measure at 500 and 5,000 nodes (needs wrk); ARGS go to 
 image-test: $(VENV)/.dev ## Build the image with docker or buildah and serve from it
 	$(BIN)/pytest tests/image/check_image.py
 
-kind-test: $(VENV)/.dev ## Install on a three-node kind cluster and run the e2e tests (needs Docker)
-	@$(BIN)/python -m tests.support.kind
+kind-test: $(VENV)/.dev ## Install, drain, upgrade and uninstall on kind (needs Docker); ARGS go to pytest
+	$(BIN)/pytest --verbose tests/kind/check_kind.py $(ARGS)
+
+drain-bench: $(VENV)/.dev ## Count the requests that drains lose on kind (needs Docker and haproxy); ARGS='off on on on'
+	@$(BIN)/python -m tests.drain_bench $(ARGS)
 
 clean: ## Remove the virtual environment and tool caches
 	rm -rf $(VENV) .*_cache dist

@@ -19,6 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 0 # The upgrade test builds the previous release from the history.
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:

@@ -1,0 +1,278 @@
+"""`make kind-test`: what only a kubelet can show.
+
+The file is not named test_*, because `make test` needs no Docker. The tests share one cluster. Each
+asks for the installation that it needs, so any of them can run alone.
+"""
+
+import contextlib
+import re
+import shutil
+import sys
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from json import dumps
+from threading import Event
+
+import pytest
+
+from tests.kind import shop
+from tests.support.kind import (
+    CHECKOUT,
+    NAMESPACE,
+    PATIENCE,
+    Release,
+    build,
+    drain_arguments,
+    kind_cluster,
+    run,
+)
+from tests.support.objects import EXCLUDE, HASH, service
+from tests.support.tools import ROOT
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.timeout(900)  # The first test also waits for the image and the cluster.
+
+RELEASE_0_1_0 = "d1e1f0b"
+LEAVING_SINCE = "nodeward.io/leaving-since"
+DELAY = 8
+GUARD = ("guard.enabled=true", f"guard.trafficDelay={DELAY}s")
+
+
+@pytest.fixture(scope="module")
+def _kind():
+    with kind_cluster() as cluster:
+        shop.deploy(cluster)
+        yield cluster
+
+
+@pytest.fixture
+def kind(_kind, request):
+    """The cluster, with the shop running and no node cordoned."""
+    shop.wait_until_ready(_kind)
+    failures = request.session.testsfailed
+    yield _kind
+    if request.session.testsfailed > failures:
+        print(_kind.diagnosis())
+    _kind.kubectl("uncordon", *_kind.workers)
+
+
+@pytest.fixture
+def bare(kind):
+    """The cluster without nodeward."""
+    kind.helm("uninstall", "nodeward", "--ignore-not-found")
+    kind.nodeward("uninstall")
+    return kind
+
+
+@pytest.fixture
+def guarded(kind):
+    """The cluster with nodeward installed by Helm, and the guard on."""
+    kind.install(*GUARD)
+    return kind
+
+
+@pytest.fixture
+def previous(kind, tmp_path):
+    """Release 0.1.0, built from this repository's history and loaded into the cluster."""
+    archive = tmp_path / "source.tar"
+    if run(
+        "git", "archive", f"--output={archive}", RELEASE_0_1_0, cwd=ROOT, check=False
+    ).returncode:
+        pytest.fail(f"commit {RELEASE_0_1_0} is not in this clone: run `git fetch --unshallow`")
+    run("tar", "-xf", archive, cwd=tmp_path)
+    release = Release(tmp_path / "manifests/chart", "kind-0.1.0")
+    build(release, tmp_path)
+    kind.load(release)
+    return release
+
+
+def marks(kind, node):
+    """The value of a node's exclude label, and whether it is recorded as leaving."""
+    metadata = kind.get("node", node)["metadata"]
+    return metadata["labels"].get(EXCLUDE), LEAVING_SINCE in metadata["annotations"]
+
+
+def wait_for_marks(kind, node, expected):
+    eventually(lambda: marks(kind, node), expected, timeout=PATIENCE)
+
+
+def hashes(kind):
+    services = kind.get("services", f"--namespace={shop.NAMESPACE}")["items"]
+    found = {s["metadata"]["name"]: s["metadata"].get("annotations", {}) for s in services}
+    return [found[name].get(HASH) for name in shop.SERVICES]
+
+
+def evictable_pods(kind):
+    """The node of each Pod of the shop's Deployments, unless that Pod is being deleted."""
+    return {
+        pod["metadata"]["name"]: pod["spec"].get("nodeName")
+        for pod in kind.pods(shop.NAMESPACE)
+        if pod["metadata"]["ownerReferences"][0]["kind"] == "ReplicaSet"
+        and "deletionTimestamp" not in pod["metadata"]
+    }
+
+
+def assert_nothing_is_left(kind):
+    kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations,crds,clusterroles"
+    assert "nodeward" not in kind.kubectl("get", kinds, "--output=name").stdout
+    kept = kind.kubectl("get", "leases,secrets,configmaps", "-n", NAMESPACE, "--output=name")
+    assert "nodeward" not in kept.stdout
+    assert not any(hashes(kind))
+    assert {marks(kind, node) for node in kind.workers} == {(None, False)}
+
+
+@contextlib.contextmanager
+def steady_writes(kind):
+    """Make each kind of write that nodeward reviews, over and over. None is tried twice.
+
+    Yields a list that gains the result of each. The eviction is a dry run, so the Pod stays.
+    """
+    results, stop = [], Event()
+    manifest = dumps(service("written", namespace="default"))
+    pod = {"name": min(evictable_pods(kind)), "namespace": shop.NAMESPACE}
+    eviction = dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": pod})
+    path = f"/api/v1/namespaces/{shop.NAMESPACE}/pods/{pod['name']}/eviction?dryRun=All"
+    writes = [
+        ("create --filename=- --validate=false", manifest),
+        ("annotate service written example.com/note=changed", ""),
+        (f"label node {kind.workers[0]} example.com/written=true", ""),
+        (f"create --raw={path} --filename=-", eviction),
+        (f"label node {kind.workers[0]} example.com/written-", ""),
+        ("delete service written --wait=false", ""),
+    ]
+
+    def write():
+        while not stop.is_set():
+            for command, stdin in writes:
+                results.append(kind.kubectl(*command.split(), input=stdin, check=False))
+                stop.wait(0.1)
+
+    with ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(write)
+        try:
+            yield results
+        finally:
+            stop.set()
+        writing.result()
+
+
+def test_the_kustomize_base_passes_the_e2e_tests(bare, tmp_path):
+    shutil.copytree(ROOT / "manifests/base", tmp_path / "base")
+    overlay = {"resources": ["base"], "images": [{"name": "nodeward", "newTag": CHECKOUT.tag}]}
+    (tmp_path / "kustomization.yaml").write_text(dumps(overlay))
+    bare.kubectl("apply", "--kustomize", tmp_path)
+    try:
+        bare.wait_for_nodeward()
+        env = bare.env | {"E2E_KUBECONFIG": bare.env["KUBECONFIG"]}
+        run(sys.executable, "-m", "pytest", "tests/e2e", cwd=ROOT, env=env)
+    finally:
+        bare.kubectl("delete", "--kustomize", tmp_path)
+    bare.nodeward("uninstall")
+    assert_nothing_is_left(bare)
+
+
+def test_an_upgrade_from_0_1_0_and_a_rollback_fail_no_write(bare, previous):
+    def assert_running(release, *, guard):
+        assert {pod["spec"]["containers"][0]["image"] for pod in bare.pods()} == {release.image}
+        restarts = [pod["status"]["containerStatuses"][0]["restartCount"] for pod in bare.pods()]
+        assert restarts == [0, 0]
+        assert ("pods/eviction" in dumps(bare.get("validatingwebhookconfigurations"))) == guard
+        # Only a leader at work brings a verdict up to date.
+        node = bare.workers[-1]
+        for action, eligible in (("cordon", False), ("uncordon", True)):
+            bare.kubectl(action, node)
+            eventually(lambda: bare.get("nodeeligibility", node)["status"]["eligible"], eligible)
+        eventually(lambda: (hashes(bare), certificate()), stored)
+
+    def certificate():
+        return bare.get("secret", "nodeward-tls", f"--namespace={NAMESPACE}")["data"]
+
+    bare.install(release=previous)
+    eventually(lambda: all(hashes(bare)))
+    stored = hashes(bare), certificate()
+
+    with steady_writes(bare) as during_upgrade:
+        bare.install(*GUARD)
+    assert_running(CHECKOUT, guard=True)
+
+    with steady_writes(bare) as during_rollback:
+        bare.helm("rollback", "nodeward")
+        bare.wait_for_nodeward()
+    assert_running(previous, guard=False)
+
+    print(f"{len(during_upgrade)} writes in the upgrade, {len(during_rollback)} in the rollback")
+    for writes in (during_upgrade, during_rollback):
+        assert writes
+        assert [(each.args, each.stderr) for each in writes if each.returncode] == []
+
+
+@pytest.mark.parametrize(
+    ("port", "path", "expected"),
+    [("health", "/readyz", "ok"), ("metrics", "/metrics", "nodeward_service_eligible_nodes")],
+    ids=["health", "metrics"],
+)
+def test_port_forward_reaches(guarded, port, path, expected):
+    command = ["port-forward", f"--namespace={NAMESPACE}", "deployment/nodeward", f":{port}"]
+    with guarded.kubectl_in_background(*command) as forward:
+        said = forward.stdout.readline()
+        address = re.search(r"127\.0\.0\.1:\d+", said)
+        assert address, said
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{address[0]}{path}", timeout=30) as response:
+            assert expected in response.read().decode()
+
+
+def test_a_drain_waits_until_its_node_has_been_excluded_for_the_delay(guarded):
+    before = evictable_pods(guarded)
+    node = before[min(name for name in before if name.startswith("local-"))]
+
+    # The label is set after the last look that misses it begins. So the delay counts from then at
+    # the earliest, and a slow machine cannot make the wait look too short.
+    last_unlabelled = time.monotonic()
+    with guarded.kubectl_in_background(*drain_arguments(node)) as drain:
+        while True:
+            looked_at = time.monotonic()
+            evicted = before.keys() - evictable_pods(guarded).keys()
+            label, _ = marks(guarded, node)
+            if evicted or drain.poll() is not None:
+                break
+            if label is None:
+                last_unlabelled = looked_at
+            time.sleep(0.2)
+        waited = time.monotonic() - last_unlabelled
+        said, _ = drain.communicate()
+
+    assert drain.returncode == 0, said
+    assert label == "nodeward-drain"
+    assert waited >= DELAY
+    assert re.search(r"will retry after 5s.*nodeward", said), said
+    assert node not in evictable_pods(guarded).values()
+    assert marks(guarded, node) == ("nodeward-drain", True)
+
+    guarded.kubectl("uncordon", node)
+    wait_for_marks(guarded, node, (None, False))
+
+
+def test_the_node_of_the_leader_drains_and_the_next_leader_brings_it_back(guarded):
+    node = guarded.leader()["spec"]["nodeName"]
+    said = guarded.kubectl(*drain_arguments(node)).stderr
+    assert re.search(r"will retry after 5s.*nodeward", said), said
+    guarded.wait_for_nodeward()
+    assert guarded.leader()["spec"]["nodeName"] != node
+    assert marks(guarded, node) == ("nodeward-drain", True)
+
+    guarded.kubectl("uncordon", node)
+    wait_for_marks(guarded, node, (None, False))
+
+
+def test_nodeward_uninstall_follows_helm_uninstall_at_once_even_in_a_drain(guarded):
+    node = min(evictable_pods(guarded).values())
+    with guarded.kubectl_in_background(*drain_arguments(node)):
+        wait_for_marks(guarded, node, ("nodeward-drain", True))
+
+    guarded.helm("uninstall", "nodeward")
+    guarded.nodeward("uninstall")
+    # A replica that was still stopping must not put anything back.
+    eventually(guarded.pods, [], timeout=PATIENCE)
+    assert_nothing_is_left(guarded)

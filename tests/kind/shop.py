@@ -1,0 +1,71 @@
+"""Three LoadBalancer Services with real Pods, one for each way that a drain can lose requests."""
+
+import json
+from pathlib import Path
+
+from tests.support.kind import CHECKOUT
+from tests.support.objects import service
+
+NAMESPACE = "shop"
+# For each Service: the kind of its workload, and whether its traffic policy is Local.
+SERVICES = {
+    "cluster": ("Deployment", False),
+    "local": ("Deployment", True),
+    "local-daemonset": ("DaemonSet", True),
+}
+REPLICAS = 2
+_PORT = 8000
+
+
+def deploy(cluster):
+    items = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}]
+    for name, (kind, local) in SERVICES.items():
+        items += [_service(name, local), _workload(name, kind)]
+        if kind == "Deployment":
+            items.append(_disruption_budget(name))
+    manifest = {"apiVersion": "v1", "kind": "List", "items": items}
+    cluster.kubectl("apply", "--filename=-", input=json.dumps(manifest))
+
+
+def wait_until_ready(cluster):
+    for name, (kind, _) in SERVICES.items():
+        cluster.wait_for_rollout(NAMESPACE, f"{kind}/{name}")
+
+
+def _service(name, local):
+    manifest = service(name, "LoadBalancer", namespace=NAMESPACE, local=local)
+    manifest["spec"] |= {"selector": {"app": name}, "ports": [{"port": 80, "targetPort": _PORT}]}
+    return manifest
+
+
+def _workload(name, kind):
+    selector = {"matchLabels": {"app": name}}
+    container = {
+        "name": "web",
+        "image": CHECKOUT.image,  # It has Python, and the workers have it already.
+        "command": ["python", "-c", Path(__file__).with_name("web.py").read_text(), str(_PORT)],
+        "readinessProbe": {"tcpSocket": {"port": _PORT}, "periodSeconds": 1},
+        # Without a request, a neighbour that is starting can starve the server.
+        "resources": {"requests": {"cpu": "200m"}},
+        # The server outlives its endpoint, so that kube-proxy has time to drop it.
+        "lifecycle": {"preStop": {"exec": {"command": ["sleep", "3"]}}},
+    }
+    pod = {"containers": [container]}
+    spec = {"selector": selector, "template": {"metadata": {"labels": {"app": name}}, "spec": pod}}
+    if kind == "Deployment":
+        spec["replicas"] = REPLICAS
+        apart = [{"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}]
+        pod["affinity"] = {
+            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}
+        }
+    return _object("apps/v1", kind, name, spec)
+
+
+def _disruption_budget(name):
+    spec = {"maxUnavailable": 1, "selector": {"matchLabels": {"app": name}}}
+    return _object("policy/v1", "PodDisruptionBudget", name, spec)
+
+
+def _object(version, kind, name, spec):
+    metadata = {"name": name, "namespace": NAMESPACE}
+    return {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}
