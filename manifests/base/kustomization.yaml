@@ -10,3 +10,5 @@ resources:
   - deployment.yaml
   - pdb.yaml
   - webhooks.yaml
+configurations:
+  - references.yaml

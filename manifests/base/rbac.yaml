@@ -6,6 +6,7 @@ metadata:
   namespace: "nodeward-system"
   labels:
     app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -13,11 +14,12 @@ metadata:
   name: nodeward
   labels:
     app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
-  - apiGroups: [""] # to remove the join gate's label
+  - apiGroups: [""] # to remove the labels of the join gate and the guard
     resources: [nodes]
     verbs: [patch]
   - apiGroups: [""]
@@ -55,6 +57,7 @@ metadata:
   name: nodeward
   labels:
     app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeward}
 subjects:
   - kind: ServiceAccount
@@ -68,6 +71,7 @@ metadata:
   namespace: "nodeward-system"
   labels:
     app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
 rules: # RBAC cannot limit create to a name
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -98,6 +102,7 @@ metadata:
   namespace: "nodeward-system"
   labels:
     app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeward}
 subjects:
   - kind: ServiceAccount

@@ -5,6 +5,9 @@ metadata:
   name: nodeward
   labels:
     app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
+  annotations:
+    admissions.enforcer/disabled: "true" # or AKS rewrites namespaceSelector, and upgrades conflict
 webhooks:
   - name: services.nodeward.io
     admissionReviewVersions: [v1]
@@ -83,6 +86,9 @@ metadata:
   name: nodeward
   labels:
     app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
+  annotations:
+    admissions.enforcer/disabled: "true" # or AKS rewrites namespaceSelector, and upgrades conflict
 webhooks:
   - name: services.nodeward.io
     admissionReviewVersions: [v1]

@@ -1,42 +1,91 @@
+# The alerts and their defaults. This is not a rule file yet: templates/_alerts.tpl applies
+# prometheus.alerts, puts each threshold in the place of $threshold, and adds the runbook link.
+#
+# Expressions use service_namespace, since some Prometheus setups overwrite a metric's namespace
+# label. Alerts carry it as namespace too, which is what Alertmanager routes usually match.
 groups:
   - name: nodeward.services
     rules:
+      - alert: NodewardNoServingNodes
+        expr: >-
+          max by (service_namespace, service) (nodeward_service_serving_nodes) == 0
+          and max by (service_namespace, service) (nodeward_service_minimum_nodes) > 0
+        for: 2m
+        labels: {severity: critical, namespace: "{{ $labels.service_namespace }}"}
+        annotations:
+          summary: Service {{ $labels.service_namespace }}/{{ $labels.service }} has no serving nodes.
+          description: Run nodeward explain -n {{ $labels.service_namespace }} service/{{ $labels.service }}.
       - alert: NodewardNoEligibleNodes
         expr: >-
-          max by (namespace, service) (nodeward_service_eligible_nodes) == 0
-          and max by (namespace, service) (nodeward_service_minimum_nodes) > 0
+          max by (service_namespace, service) (nodeward_service_eligible_nodes) == 0
+          and max by (service_namespace, service) (nodeward_service_minimum_nodes) > 0
+          and max by (service_namespace, service) (nodeward_service_serving_nodes) > 0
         for: 2m
-        labels: {severity: critical}
+        labels: {severity: warning, namespace: "{{ $labels.service_namespace }}"}
         annotations:
-          summary: Service {{ $labels.namespace }}/{{ $labels.service }} has no eligible nodes.
-          description: Run nodeward explain -n {{ $labels.namespace }} service/{{ $labels.service }}.
+          summary: Service {{ $labels.service_namespace }}/{{ $labels.service }} still serves, but has no eligible nodes.
+          description: Run nodeward explain -n {{ $labels.service_namespace }} service/{{ $labels.service }}.
       - alert: NodewardBelowMinimum
+        # A count of zero is left to the two alerts above.
         expr: >-
-          max by (namespace, service) (nodeward_service_ready_nodes)
-          < max by (namespace, service) (nodeward_service_minimum_nodes)
-          and max by (namespace, service) (nodeward_service_eligible_nodes) > 0
+          (max by (service_namespace, service) (nodeward_service_serving_nodes)
+          < max by (service_namespace, service) (nodeward_service_minimum_nodes)
+          or max by (service_namespace, service) (nodeward_service_ready_nodes)
+          < max by (service_namespace, service) (nodeward_service_minimum_nodes)
+          and max by (service_namespace, service) (nodeward_service_eligible_nodes) > 0)
+          and max by (service_namespace, service) (nodeward_service_serving_nodes) > 0
         for: 5m
-        labels: {severity: warning}
+        labels: {severity: warning, namespace: "{{ $labels.service_namespace }}"}
         annotations:
-          summary: Service {{ $labels.namespace }}/{{ $labels.service }} is below its minimum.
-          description: Run nodeward explain -n {{ $labels.namespace }} service/{{ $labels.service }}.
-      - alert: NodewardNodeHeldAtGate
-        expr: max by (node) (nodeward_gate_held_seconds) > 900
-        labels: {severity: warning}
-        annotations:
-          summary: Node {{ $labels.node }} has been kept out of load balancers for 15 minutes.
-          description: Run nodeward explain node/{{ $labels.node }}.
+          summary: Service {{ $labels.service_namespace }}/{{ $labels.service }} is below its minimum.
+          description: Run nodeward explain -n {{ $labels.service_namespace }} service/{{ $labels.service }}.
       - alert: NodewardDnsPlaceholderLingers
-        expr: max by (namespace, name) (nodeward_dns_placeholder) == 1
+        expr: max by (service_namespace, name) (nodeward_dns_placeholder) == 1
         for: 15m
+        labels: {severity: warning, namespace: "{{ $labels.service_namespace }}"}
+        annotations:
+          summary: DNSEndpoint {{ $labels.service_namespace }}/{{ $labels.name }} still has no real target.
+          description: Its names resolve to an address that leads nowhere.
+  - name: nodeward.nodes
+    rules:
+      - alert: NodewardNodeHeldAtGate
+        expr: max by (node) (nodeward_gate_held_seconds) > $threshold
+        threshold: 900
         labels: {severity: warning}
         annotations:
-          summary: DNSEndpoint {{ $labels.namespace }}/{{ $labels.name }} still has no real target.
-          description: Its names resolve to an address that leads nowhere.
+          summary: The join gate has kept node {{ $labels.node }} out of load balancers for {{ $value | humanizeDuration }}.
+          description: Run nodeward explain node/{{ $labels.node }}.
+      - alert: NodewardDrainHeldLong
+        expr: max by (node) (nodeward_guard_held_seconds) > $threshold
+        threshold: 300 # half of the default --max-hold, which leaves time to act
+        labels: {severity: warning}
+        annotations:
+          summary: Evictions from node {{ $labels.node }} have been held for {{ $value | humanizeDuration }}.
+          description: Run nodeward explain node/{{ $labels.node }}.
+      - alert: NodewardNodeExcludedLong
+        expr: max by (node) (nodeward_guard_excluded_seconds) > $threshold
+        threshold: 3600
+        labels: {severity: warning}
+        annotations:
+          summary: The guard has kept node {{ $labels.node }} out of load balancers for {{ $value | humanizeDuration }}.
+          description: Run nodeward explain node/{{ $labels.node }}.
+      - alert: NodewardChangesDenied
+        # A counter first appears with the value 1, which increase() misses. So a series that is
+        # new in the window counts in full.
+        expr: >-
+          sum by (kind) (nodeward_reviews_total{outcome="denied"}
+          unless last_over_time(nodeward_reviews_total{outcome="denied"}[1h] offset 15m)
+          or increase(nodeward_reviews_total{outcome="denied"}[15m])) > $threshold
+        threshold: 0
+        labels: {severity: warning}
+        annotations:
+          summary: nodeward has denied a change to a {{ $labels.kind }} in the last 15 minutes.
+          description: A drain or an upgrade may be stuck, or may have gone on without its cordon.
   - name: nodeward.self
     rules:
       - alert: NodewardCacheStale
-        expr: max by (pod) (nodeward_watch_staleness_seconds) > 90
+        expr: max by (pod) (nodeward_watch_staleness_seconds) > $threshold
+        threshold: 90
         for: 2m
         labels: {severity: warning}
         annotations:
@@ -50,11 +99,12 @@ groups:
           summary: No nodeward replica holds the Lease.
           description: Hashes, Events, DNS records and the join gate are not being kept up.
       - alert: NodewardCertificateExpiring
-        expr: min(nodeward_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        expr: min(nodeward_certificate_expiry_timestamp_seconds) - time() < $threshold
+        threshold: 604800 # a week
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: nodeward's serving certificate expires within a week.
+          summary: nodeward's serving certificate has {{ $value | humanizeDuration }} left.
           description: After that the API server skips the webhook without a word.
       - alert: NodewardWebhookNotCalled
         expr: min by (webhook) (nodeward_webhook_reachable) == 0
@@ -70,3 +120,23 @@ groups:
         annotations:
           summary: nodeward cannot list {{ $labels.resource }}.
           description: Install the CustomResourceDefinition, or turn the feature off.
+      - alert: NodewardWritesFailing
+        # The window is shorter than `for`, so one burst of errors does not fire it.
+        expr: sum by (controller) (increase(nodeward_writes_total{result="error"}[10m])) > $threshold
+        threshold: 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The writes of nodeward's {{ $labels.controller }} controller keep failing.
+          description: Look for "write failed" in the leader's log.
+      - alert: NodewardWriteFight
+        # A new series counts in full, as in NodewardChangesDenied.
+        expr: >-
+          sum by (controller, manager) (nodeward_write_fights_total
+          unless last_over_time(nodeward_write_fights_total[1h] offset 30m)
+          or increase(nodeward_write_fights_total[30m])) > $threshold
+        threshold: 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.manager }} keeps undoing the writes of nodeward's {{ $labels.controller }} controller."
+          description: Tell that tool to leave nodeward's fields alone.

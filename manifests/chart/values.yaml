@@ -5,6 +5,12 @@ image:
   digest: "" # wins over the tag
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+global:
+  imageRegistry: "" # takes the place of the registry in image.repository
+
+commonLabels: {} # for every object, and the Pods
+serviceAccount:
+  annotations: {}
 
 replicaCount: 2
 
@@ -17,6 +23,9 @@ ports:
 
 # "members" suits a cluster with a cloud service controller: see docs/integrations.md.
 hashScope: eligible
+# What runs your LoadBalancer Services: aws, cilium, cloud, k3s, metallb or other.
+# Left empty, it is detected for each Service.
+provider: ""
 loadBalancerInterval: 10s
 notReadyGrace: 15s
 removalTaints: []
@@ -26,23 +35,36 @@ dryRun: false
 logLevel: info
 extraArgs: []
 extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 
 enforce:
   enabled: false
+  # These two apply to the guard as well, even while enforce is off.
   exemptUsers: []
   exemptGroups: []
+
+# Takes a node that is being drained out of load balancers, and holds its evictions meanwhile.
+guard:
+  enabled: false
+  trafficDelay: 30s # how long your load balancers need to drop a node
+  maxHold: 10m # how long a drain may wait for other nodes to take over
 
 joinGate:
   enabled: false
   # Keeps "patch nodes" while the gate is off, so that nodes it still holds are released.
-  # Set to false if the gate has never been on.
+  # The same right lets a guard that has been turned off remove its labels.
+  # Set to false if neither the gate nor the guard has ever been on.
   release: true
 
 dns:
   domains: [] # none means off
   nodeTemplate: "" # such as "{name}.nodes.example.com"
+  keepCordonedNodes: false # true keeps a node's own name while it is cordoned
   maxTargets: 100
+  minTTL: 0 # in seconds, for a DNS provider that refuses short TTLs
   placeholder: true
+  srv: true # false publishes no SRV records
   srvTrailingDot: true # false for external-dns 0.18 to 0.20
 
 nodeVerdicts:
@@ -59,6 +81,16 @@ prometheus:
   enabled: false # a PodMonitor and a PrometheusRule
   labels: {} # what your Prometheus selects them by
   interval: 30s
+  runbookURL: "" # where your team reads docs/alerts.md; each alert links to its section there
+  # Changes to single alerts, by name: enabled, for, threshold, severity, labels and annotations.
+  #   NodewardNodeExcludedLong: {threshold: 14400, severity: info}
+  #   NodewardChangesDenied: {enabled: false}
+  alerts: {}
+
+grafana:
+  enabled: false # a ConfigMap with dashboard.json, for Grafana's sidecar to load
+  labels: {} # what the sidecar selects it by; none means grafana_dashboard: "1"
+  annotations: {}
 
 networkPolicy:
   enabled: false

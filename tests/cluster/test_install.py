@@ -1,5 +1,6 @@
 """Both renderings of the manifests, installed, used and removed again."""
 
+import json
 import re
 
 import pytest
@@ -8,7 +9,15 @@ import yaml
 from tests.support.cluster import SYSTEM, Cluster
 from tests.support.objects import EXCLUDE, node, service
 from tests.support.server import free_ports
-from tests.support.tools import CHART, ROOT, output_of, tool
+from tests.support.tools import (
+    CHART,
+    COMPONENTS,
+    ROOT,
+    helm_template,
+    kustomize_build,
+    output_of,
+    tool,
+)
 from tests.support.waiting import eventually
 from webhook._model import resources
 from webhook._model.resources import CRDS, DNS_ENDPOINTS, LEASES, NAMESPACES, SECRETS, SERVICES
@@ -17,6 +26,8 @@ from webhook._sandbox.programs import control_plane_programs
 from webhook._sandbox.sample import DNS_ENDPOINT_CRD
 
 BASE = str(ROOT / "manifests/base")
+FIRST_RELEASE = ROOT / "tests/cluster/nodeward-0.1.0.tgz"  # from `helm package`
+DEPLOYMENT = f"/apis/apps/v1/namespaces/{SYSTEM}/deployments/nodeward"
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +54,21 @@ def cluster(_own_cluster):
     yield _own_cluster
     _own_cluster.reset()
     _own_cluster.forget_token()
+
+
+@pytest.fixture(scope="module")
+def monitoring_kinds(_own_cluster):
+    """Stand-ins for the Prometheus operator's CRDs, which accept any content."""
+    group = "monitoring.coreos.com"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    for kind in ("PodMonitor", "PrometheusRule"):
+        plural = f"{kind.lower()}s"
+        spec = {"group": group, "scope": "Namespaced", "versions": versions}
+        spec["names"] = {"kind": kind, "plural": plural}
+        crd = {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}
+        _own_cluster.api.call("POST", CRDS.path(), crd)
+    eventually(lambda: len((_own_cluster.find(f"/apis/{group}/v1") or {}).get("resources", ())), 2)
 
 
 def helm(cluster, *arguments):
@@ -80,14 +106,19 @@ def finish_deleting_the_namespace(cluster):
     eventually(lambda: cluster.find(NAMESPACES.path(name=SYSTEM)) is None)
 
 
-def run_the_deployment(cluster):
-    """What a kubelet and kube-proxy would do."""
-    deployment = cluster.api.get(f"/apis/apps/v1/namespaces/{SYSTEM}/deployments/nodeward")
+def admitted_pod(cluster, deployment):
+    """The namespace enforces the restricted Pod Security level."""
     pod = deployment["spec"]["template"]
     pod["metadata"]["name"] = "nodeward"
     assert (
         cluster.api.call("POST", f"/api/v1/namespaces/{SYSTEM}/pods?dryRun=All", pod).warnings == []
     )
+    return pod
+
+
+def run_the_deployment(cluster):
+    """What a kubelet and kube-proxy would do."""
+    pod = admitted_pod(cluster, cluster.api.get(DEPLOYMENT))
 
     # Only the ports differ, so that tests can run side by side.
     ports = free_ports()
@@ -156,6 +187,64 @@ def test_install_use_and_uninstall_leave_every_service_as_it_was(cluster, how):
     assert cluster.find(LEASES.path(SYSTEM, "nodeward")) is None
 
 
+@pytest.mark.usefixtures("monitoring_kinds")
+def test_helm_upgrades_from_the_first_release_and_rolls_back(cluster):
+    validating = resources.WEBHOOK_CONFIGURATIONS[1].path(name="nodeward")
+
+    def state():
+        container = cluster.api.get(DEPLOYMENT)["spec"]["template"]["spec"]["containers"][0]
+        hooks = cluster.api.get(validating)["webhooks"]
+        trust = {hook["name"]: hook["clientConfig"].get("caBundle") for hook in hooks}
+        return container["image"], container["args"], trust
+
+    def inject():
+        hooks = [{"name": name, "clientConfig": {"caBundle": "Y2E="}} for name in state()[2]]
+        patch = json.dumps({"webhooks": hooks})
+        target = "validatingwebhookconfiguration/nodeward"
+        cluster.kubectl("patch", target, "--field-manager=nodeward", "--patch", patch)
+
+    cluster.kubectl("apply", "-f", f"{BASE}/namespace.yaml")
+    values = "--set=enforce.enabled=true,dns.domains={example.com},networkPolicy.enabled=true"
+    helm(cluster, "install", "nodeward", FIRST_RELEASE, values)
+    inject()
+    image, arguments, trust = state()
+    assert image == "nodeward:0.1.0"
+    version = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
+    upgraded = (f"nodeward:{version}", arguments, trust)
+
+    # This leaves every value unset that the first release did not have.
+    helm(cluster, "upgrade", "nodeward", CHART, "--reuse-values")
+    assert state() == upgraded
+    with_alerts = ("--reuse-values", "--set=prometheus.enabled=true,grafana.enabled=true")
+    helm(cluster, "upgrade", "nodeward", CHART, *with_alerts, "--set=guard.enabled=true")
+    assert set(state()[1]) - set(arguments) == {"--guard-drains"}
+    assert state()[2] == trust | {"evictions.nodeward.io": None}
+    inject()
+
+    helm(cluster, "rollback", "nodeward", "1")
+    assert state() == (image, arguments, trust)
+    remove(cluster, "helm")
+
+
+@pytest.mark.usefixtures("monitoring_kinds")
+def test_each_platforms_values_apply(cluster):
+    cluster.kubectl("apply", "-f", f"{BASE}/namespace.yaml")
+    ports, everything = {}, set()
+    for example in (ROOT / "manifests/examples").iterdir():
+        text = helm_template(f"--values={example}", version="1.34.0")
+        applied = cluster.kubectl("apply", "--server-side", "-o=json", "-f", "-", stdin=text)
+        assert applied.stderr == ""
+        everything.update(text.split("---\n"))
+        objects = {each["kind"]: each for each in json.loads(applied.stdout)["items"]}
+        pod = admitted_pod(cluster, objects["Deployment"])
+        ports[example.stem] = pod["spec"]["containers"][0]["ports"][0]["containerPort"]
+        assert f"examples/{example.name}" in (ROOT / "docs/platforms.md").read_text()
+    leftovers = "---\n".join(everything)
+    cluster.kubectl("delete", "--ignore-not-found", "--wait=false", "-f", "-", stdin=leftovers)
+    others = dict.fromkeys(["aks", "eks", "k3s", "metallb", "openshift"], 9443)
+    assert ports == others | {"gke": 10250}
+
+
 def test_uninstall_after_register(cluster):
     cluster.api.call("POST", CRDS.path(), DNS_ENDPOINT_CRD)
     server = cluster.serve("--gate-joining-nodes", "--dns-domain=example.com")
@@ -216,14 +305,7 @@ def test_the_service_account_may_touch_only_its_own_objects(cluster):
 
 
 def test_the_components_apply_on_top_of_the_base(cluster, tmp_path):
-    (tmp_path / "manifests").symlink_to(ROOT / "manifests")
-    components = [
-        f"manifests/components/{name}"
-        for name in ("cert-manager", "dns", "network-policy", "prometheus")
-    ]
-    overlay = {"resources": ["manifests/base"], "components": components}
-    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
-    rendered = list(yaml.safe_load_all(output_of(tool("kustomize"), "build", tmp_path)))
+    rendered = list(yaml.safe_load_all(kustomize_build(tmp_path, *COMPONENTS)))
 
     cluster.register(1)
     cluster.stop_servers()

@@ -27,17 +27,45 @@ _MANIFESTS = [
         "--set=networkPolicy.enabled=true",
     ),
     ("components/dns/rbac", "dns-rbac", "--set=dns.domains={example.com}"),
+    ("components/grafana/dashboard", "grafana", "--set=grafana.enabled=true"),
+    ("components/guard/rbac", "guard-rbac", "--set=guard.enabled=true"),
 ]
+_HELM_LABELS = r"(?m)^ +(app\.kubernetes\.io/(instance|managed-by)|helm\.sh/chart): .*\n"
+
+_GUARD_PATCH = """\
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: nodeward
+webhooks:
+"""
 
 
 def generated():
+    manifests = {target: _render(*source) for target, *source in _MANIFESTS}
+    manifests["components/guard/webhook"] = _guard_patch()
     files = {ROOT / "docs/flags.md": _flags()}
-    for target, template, *flags in _MANIFESTS:
-        text = helm_template(f"--show-only=templates/{template}.yaml", *flags)
-        text = re.sub(r"(?m)^# Source: .*\n", "", text).removeprefix("---\n")
-        text = re.sub(r"\n+---", "\n---", text).rstrip()
+    for target, text in manifests.items():
         files[ROOT / f"manifests/{target}.yaml"] = f"# {_NOTICE.format('the chart')}\n{text}\n"
     return files
+
+
+def without_helm_labels(text):
+    """Helm does not manage what kustomize or `register` applies, so nothing there may say so."""
+    return re.sub(_HELM_LABELS, "", text)
+
+
+def _render(template, *flags):
+    text = without_helm_labels(helm_template(f"--show-only=templates/{template}.yaml", *flags))
+    text = re.sub(r"(?m)^# Source: .*\n", "", text).removeprefix("---\n")
+    return re.sub(r"\n+---", "\n---", text).rstrip()
+
+
+def _guard_patch():
+    """A strategic merge patch that adds the one hook which the guard needs."""
+    text = _render("webhooks", "--set=guard.enabled=true")
+    hook = re.search(r"(?m)^  - name: evictions\.nodeward\.io(\n    .*)+", text)
+    return _GUARD_PATCH + hook[0]
 
 
 def _flags():

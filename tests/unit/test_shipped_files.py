@@ -1,16 +1,31 @@
 """The chart, and the files that are derived from it."""
 
+import json
 import re
 import subprocess
+import tomllib
 
 import click
 import pytest
 import yaml
 
 from tests.support.cli import run
-from tests.support.generate import generated
-from tests.support.tools import CHART, ROOT, helm_template, output_of, tool
+from tests.support.generate import generated, without_helm_labels
+from tests.support.tools import (
+    CHART,
+    COMPONENTS,
+    ROOT,
+    helm_template,
+    kustomize_build,
+    output_of,
+    tool,
+)
 from webhook.cli._serve import serve
+
+EVERYTHING = (
+    "--set=certificates.mode=cert-manager,dns.domains={a.io},grafana.enabled=true,"
+    "guard.enabled=true,networkPolicy.enabled=true,prometheus.enabled=true"
+)
 
 
 def rendered(*flags, **options):
@@ -92,21 +107,109 @@ def test_values_become_flags_that_serve_takes(tmp_path):
     )
 
 
+def by_name(text):
+    return {
+        (m["kind"], m["metadata"]["name"]): m
+        for m in yaml.safe_load_all(without_helm_labels(text))
+        if m["kind"] != "Namespace"
+    }
+
+
 def test_the_cert_manager_component_does_what_the_chart_does(tmp_path):
-    (tmp_path / "manifests").symlink_to(ROOT / "manifests")
-    overlay = {"resources": ["manifests/base"], "components": ["manifests/components/cert-manager"]}
-    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
-
-    def by_name(text):
-        return {
-            (m["kind"], m["metadata"]["name"]): m
-            for m in yaml.safe_load_all(text)
-            if m["kind"] != "Namespace"
-        }
-
     from_chart = helm_template("--set=certificates.mode=cert-manager")
-    assert by_name(output_of(tool("kustomize"), "build", tmp_path)) == by_name(from_chart)
+    assert by_name(kustomize_build(tmp_path, "cert-manager")) == by_name(from_chart)
     assert "secrets" not in from_chart
+
+
+def test_the_guard_component_does_what_the_chart_does(tmp_path):
+    guarded = by_name(helm_template("--set=guard.enabled=true"))
+    assert by_name(kustomize_build(tmp_path, "guard")) == guarded
+    hook = guarded["ValidatingWebhookConfiguration", "nodeward"]["webhooks"][0]
+    assert (hook["name"], hook["clientConfig"]["service"]["path"]) == (
+        "evictions.nodeward.io",
+        "/validate",
+    )
+    assert [(r["resources"], r["operations"]) for r in hook["rules"]] == [
+        (["pods/eviction"], ["CREATE"])
+    ]
+    assert [
+        (r["resources"], r["verbs"]) for r in guarded["ClusterRole", "nodeward-guard"]["rules"]
+    ] == [(["pods"], ["get"]), (["nodes"], ["get", "patch"])]
+
+
+def test_a_kustomize_namespace_reaches_every_place_that_names_it(tmp_path):
+    text = kustomize_build(tmp_path, *COMPONENTS, namespace="edge")
+    assert "nodeward-system" not in text
+    built, from_chart = by_name(text), by_name(helm_template(EVERYTHING, namespace="edge"))
+    # The flags come in another order, and the dns component leaves its own to the overlay.
+    del built["Deployment", "nodeward"], from_chart["Deployment", "nodeward"]
+    assert built == from_chart
+
+
+def test_guard_provider_and_dns_values_become_flags():
+    flags = {
+        "guard.enabled=true": "--guard-drains",
+        "guard.trafficDelay=1m": "--traffic-delay=1m",
+        "guard.maxHold=5m": "--max-hold=5m",
+        "provider=metallb": "--provider=metallb",
+        "dns.minTTL=60": "--dns-min-ttl=60s",
+        "dns.srv=false": "--no-dns-srv",
+        "dns.keepCordonedNodes=true": "--node-dns-keep-cordoned",
+    }
+    plain, changed = rendered(), rendered(f"--set={','.join(flags)}")
+    before, after = (set(pod(each)["containers"][0]["args"]) for each in (plain, changed))
+    assert after - before == set(flags.values())
+    assert len(before) == 6  # the command, its namespace, three addresses and the log format
+
+
+def test_labels_reach_every_object_and_no_selector():
+    text = helm_template(
+        EVERYTHING,
+        '--set-json=commonLabels={"team": "edge", "app.kubernetes.io/name": "other"}',
+        '--set-json=podLabels={"app.kubernetes.io/version": "mine"}',
+        '--set-json=prometheus.labels={"app.kubernetes.io/instance": "prometheus"}',
+    )
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    selector = {"app.kubernetes.io/name": "nodeward"}
+    common = selector | {"team": "edge", "app.kubernetes.io/version": version}
+    common |= {"helm.sh/chart": f"nodeward-{version}", "app.kubernetes.io/managed-by": "Helm"}
+    found = {}
+    for each in yaml.safe_load_all(text):
+        instance = "prometheus" if each["apiVersion"].startswith("monitoring") else "nodeward"
+        own = {"grafana_dashboard": "1"} if each["kind"] == "ConfigMap" else {}
+        assert each["metadata"]["labels"] == common | own | {"app.kubernetes.io/instance": instance}
+        found[each["kind"]] = each.get("spec")
+    labels = found["Deployment"]["template"]["metadata"]["labels"]
+    assert labels.items() >= (common | {"app.kubernetes.io/version": "mine"}).items()
+    # During an upgrade these must pick the Pods of both releases.
+    assert found["Service"]["selector"] == selector
+    assert found["NetworkPolicy"]["podSelector"] == {"matchLabels": selector}
+    for kind in ("Deployment", "PodDisruptionBudget", "PodMonitor"):
+        assert found[kind]["selector"] == {"matchLabels": selector}
+
+
+@pytest.mark.parametrize(
+    ("repository", "registry", "expected"),
+    [
+        ("team/nodeward", "mirror.example/", "mirror.example/team/nodeward"),
+        ("a.example:5000/team/nodeward", "mirror.example", "mirror.example/team/nodeward"),
+        ("mirror.example/team/nodeward", "mirror.example/team", "mirror.example/team/nodeward"),
+    ],
+)
+def test_the_global_registry_takes_the_place_of_the_images_own(repository, registry, expected):
+    values = f"image.repository={repository},image.tag=v1,global.imageRegistry={registry}"
+    assert pod(rendered(f"--set={values}"))["containers"][0]["image"] == f"{expected}:v1"
+
+
+def test_extra_volumes_and_service_account_annotations_are_passed_on():
+    volume, mount = {"name": "own", "emptyDir": {}}, {"name": "own", "mountPath": "/own"}
+    manifests = rendered(
+        f"--set-json=extraVolumes={json.dumps([volume])},extraVolumeMounts={json.dumps([mount])}",
+        "--set=serviceAccount.annotations.role=edge",
+    )
+    assert pod(manifests)["volumes"][-1] == volume
+    assert pod(manifests)["containers"][0]["volumeMounts"][-1] == mount
+    assert manifests["ServiceAccount"]["metadata"]["annotations"] == {"role": "edge"}
 
 
 def test_your_own_certificates_and_client_ca_are_mounted():
@@ -123,8 +226,10 @@ def test_your_own_certificates_and_client_ca_are_mounted():
 
 @pytest.mark.parametrize("version", ["1.27.9", "v1.28.0-eks-1"])
 def test_every_webhook_fails_open_and_skips_our_namespace(version):
-    manifests = rendered(version=version, namespace="edge")
+    manifests = rendered("--set=guard.enabled=true", version=version, namespace="edge")
     for phase in ("Mutating", "Validating"):
+        annotations = manifests[f"{phase}WebhookConfiguration"]["metadata"]["annotations"]
+        assert annotations == {"admissions.enforcer/disabled": "true"}
         for hook in manifests[f"{phase}WebhookConfiguration"]["webhooks"]:
             assert (hook["failurePolicy"], hook["timeoutSeconds"]) == ("Ignore", 2)
             assert hook["namespaceSelector"]["matchExpressions"][0]["values"] == ["edge"]
@@ -141,6 +246,19 @@ def test_the_schema_refuses_a_wrong_value(value):
     )
     assert result.returncode != 0
     assert value.partition("=")[0] in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("NoLeader.enabled=false", "NoLeader: no such alert. The alerts are NodewardNoServing"),
+        ("NodewardNoLeader.threshold=1", "NodewardNoLeader: this alert has no threshold"),
+        ("NodewardNoLeader.for=1.5h", "NodewardNoLeader/for"),
+    ],
+)
+def test_a_wrong_change_to_an_alert_is_refused(value, message):
+    with pytest.raises(AssertionError, match=message):
+        helm_template(f"--set=prometheus.enabled=true,prometheus.alerts.{value}")
 
 
 def test_the_chart_and_the_workflow_pass_their_linters():

@@ -1,8 +1,44 @@
-{{/* Names are fixed: the server finds its Lease, Secret and webhooks by them. One release a cluster. */}}
-{{- define "nodeward.labels" -}}
+{{/*
+`helm upgrade --reuse-values` does not read this chart's values.yaml, so a value that an earlier
+release lacked may be missing. The templates read such a value with `dig`, or as `(.Values.a).b`.
+*/}}
+
+{{/* A Deployment's selector is immutable, so nothing may be added here. */}}
+{{- define "nodeward.selector" -}}
 app.kubernetes.io/name: nodeward
 {{- end }}
 
+{{/* Takes the root and one object's own labels. Those win over all others but the selector. */}}
+{{- define "nodeward.labelsWith" -}}
+{{- $root := first . -}}
+{{- $standard := dict
+  "app.kubernetes.io/instance" $root.Release.Name
+  "app.kubernetes.io/managed-by" $root.Release.Service
+  "app.kubernetes.io/version" $root.Chart.AppVersion
+  "helm.sh/chart" (printf "nodeward-%s" $root.Chart.Version | replace "+" "_" | trunc 63 | trimAll "-_.")
+-}}
+{{- $selector := include "nodeward.selector" $root | fromYaml -}}
+{{- mergeOverwrite $standard ($root.Values.commonLabels | default dict) (last . | default dict) $selector | toYaml -}}
+{{- end }}
+
+{{- define "nodeward.labels" -}}
+{{- include "nodeward.labelsWith" (list . dict) -}}
+{{- end }}
+
+{{/* global.imageRegistry takes the place of the registry in image.repository, if that names one. */}}
+{{- define "nodeward.image" -}}
+{{- $image := .Values.image -}}
+{{- $repository := $image.repository -}}
+{{- with (.Values.global).imageRegistry -}}
+{{- $prefix := printf "%s/" (trimSuffix "/" .) -}}
+{{- if not (hasPrefix $prefix $repository) -}}
+{{- $repository = print $prefix (regexReplaceAll "^(localhost|[^/]*[.:][^/]*)/" $repository "") -}}
+{{- end -}}
+{{- end -}}
+{{ $repository }}{{ if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end }}
+{{- end }}
+
+{{/* Names are fixed: the server finds its Lease, Secret and webhooks by them. One release a cluster. */}}
 {{- define "nodeward.metadata" -}}
 name: nodeward
 namespace: {{ .Release.Namespace | quote }}
@@ -21,8 +57,9 @@ subjects:
 name: nodeward
 labels:
   {{- include "nodeward.labels" . | nindent 2 }}
-{{- if eq .Values.certificates.mode "cert-manager" }}
 annotations:
+  admissions.enforcer/disabled: "true" # or AKS rewrites namespaceSelector, and upgrades conflict
+{{- if eq .Values.certificates.mode "cert-manager" }}
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/nodeward
 {{- end }}
 {{- end }}

@@ -6,6 +6,8 @@ kind: Issuer
 metadata:
   name: nodeward-self-signed
   namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "nodeward.labels" . | nindent 4 }}
 spec:
   selfSigned: {}
 ---
@@ -14,6 +16,8 @@ kind: Certificate
 metadata:
   name: nodeward-ca
   namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "nodeward.labels" . | nindent 4 }}
 spec:
   isCA: true
   commonName: nodeward-ca

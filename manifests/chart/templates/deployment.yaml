@@ -1,4 +1,5 @@
 {{- $certificates := .Values.certificates }}
+{{- $guard := .Values.guard | default dict }}
 {{- $mounted := ne $certificates.mode "self-managed" -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -8,7 +9,7 @@ spec:
   replicas: {{ .Values.replicaCount }}
   selector:
     matchLabels:
-      {{- include "nodeward.labels" . | nindent 6 }}
+      {{- include "nodeward.selector" . | nindent 6 }}
   strategy:
     rollingUpdate:
       {{- if .Values.hostNetwork }}
@@ -21,10 +22,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "nodeward.labels" . | nindent 8 }}
-        {{- with .Values.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "nodeward.labelsWith" (list . .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -45,10 +43,8 @@ spec:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
       containers:
         - name: nodeward
-          {{- with .Values.image }}
-          image: {{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
-          imagePullPolicy: {{ .pullPolicy }}
-          {{- end }}
+          image: {{ include "nodeward.image" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
             - --namespace=$(POD_NAMESPACE)
@@ -65,6 +61,10 @@ spec:
               "cert-lifetime" (list $certificates.lifetime "2160h")
               "node-dns-template" (list .Values.dns.nodeTemplate "")
               "dns-max-targets" (list (toString (int .Values.dns.maxTargets)) "100")
+              "dns-min-ttl" (list (printf "%ds" (int .Values.dns.minTTL)) "0s")
+              "provider" (list (.Values.provider | default "") "")
+              "traffic-delay" (list (dig "trafficDelay" "30s" $guard) "30s")
+              "max-hold" (list (dig "maxHold" "10m" $guard) "10m")
             }}
             {{- if ne (first $pair) (last $pair) }}
             - {{ printf "--%s=%s" $flag (first $pair) | quote }}
@@ -86,6 +86,9 @@ spec:
               "dry-run" .Values.dryRun
               "enforce" .Values.enforce.enabled
               "gate-joining-nodes" .Values.joinGate.enabled
+              "guard-drains" $guard.enabled
+              "node-dns-keep-cordoned" .Values.dns.keepCordonedNodes
+              "no-dns-srv" (not (dig "srv" true .Values.dns))
               "no-node-verdicts" (not .Values.nodeVerdicts.enabled)
               "no-dns-placeholder" (not .Values.dns.placeholder)
               "no-dns-srv-trailing-dot" (not .Values.dns.srvTrailingDot)
@@ -135,6 +138,9 @@ spec:
             {{- if $certificates.clientCAConfigMap }}
             - {name: client-ca, mountPath: /etc/nodeward/client-ca, readOnly: true}
             {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - name: tmp # Python loads a TLS key only from a file; this one never reaches a disk
           emptyDir: {medium: Memory, sizeLimit: 8Mi}
@@ -147,4 +153,7 @@ spec:
         - name: client-ca
           configMap:
             name: {{ . }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}

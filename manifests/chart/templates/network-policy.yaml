@@ -6,7 +6,7 @@ metadata:
 spec:
   podSelector:
     matchLabels:
-      {{- include "nodeward.labels" . | nindent 6 }}
+      {{- include "nodeward.selector" . | nindent 6 }}
   policyTypes: [Ingress, Egress]
   ingress:
     - ports: [{port: webhook}]

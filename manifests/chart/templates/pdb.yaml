@@ -10,5 +10,5 @@ spec:
   {{- end }}
   selector:
     matchLabels:
-      {{- include "nodeward.labels" . | nindent 6 }}
+      {{- include "nodeward.selector" . | nindent 6 }}
 {{- end }}

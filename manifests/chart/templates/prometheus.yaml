@@ -2,14 +2,14 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  {{- include "nodeward.metadata" . | nindent 2 }}
-    {{- with .Values.prometheus.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  name: nodeward
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "nodeward.labelsWith" (list . .Values.prometheus.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels:
-      {{- include "nodeward.labels" . | nindent 6 }}
+      {{- include "nodeward.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .Values.prometheus.interval }}
@@ -18,10 +18,10 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "nodeward.metadata" . | nindent 2 }}
-    {{- with .Values.prometheus.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  name: nodeward
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "nodeward.labelsWith" (list . .Values.prometheus.labels) | nindent 4 }}
 spec:
-  {{- .Files.Get "alerts.yaml" | trim | nindent 2 }}
+  {{- include "nodeward.alerts" . | nindent 2 }}
 {{- end }}

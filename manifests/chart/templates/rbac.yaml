@@ -2,6 +2,10 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "nodeward.metadata" . | nindent 2 }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -14,7 +18,7 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch]
   {{- if or .Values.joinGate.enabled .Values.joinGate.release }}
-  - apiGroups: [""] # to remove the join gate's label
+  - apiGroups: [""] # to remove the labels of the join gate and the guard
     resources: [nodes]
     verbs: [patch]
   {{- end }}

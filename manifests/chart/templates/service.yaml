@@ -4,6 +4,6 @@ metadata:
   {{- include "nodeward.metadata" . | nindent 2 }}
 spec:
   selector:
-    {{- include "nodeward.labels" . | nindent 4 }}
+    {{- include "nodeward.selector" . | nindent 4 }}
   ports:
     - {name: webhook, port: 443, targetPort: webhook}

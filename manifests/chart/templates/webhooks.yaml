@@ -35,6 +35,12 @@ kind: ValidatingWebhookConfiguration
 metadata:
   {{- include "nodeward.webhookMetadata" . | nindent 2 }}
 webhooks:
+  {{- if (.Values.guard).enabled }}
+  - name: evictions.nodeward.io
+    {{- $validate | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+  {{- end }}
   - name: services.nodeward.io
     {{- $validate | nindent 4 }}
     rules:

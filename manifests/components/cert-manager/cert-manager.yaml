@@ -4,6 +4,9 @@ kind: Certificate
 metadata:
   name: nodeward-ca
   namespace: "nodeward-system"
+  labels:
+    app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
 spec:
   isCA: true
   commonName: nodeward-ca
@@ -19,6 +22,7 @@ metadata:
   namespace: "nodeward-system"
   labels:
     app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
 spec:
   secretName: nodeward-tls
   duration: 2160h
@@ -35,6 +39,9 @@ kind: Issuer
 metadata:
   name: nodeward-self-signed
   namespace: "nodeward-system"
+  labels:
+    app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
 spec:
   selfSigned: {}
 ---
@@ -45,5 +52,6 @@ metadata:
   namespace: "nodeward-system"
   labels:
     app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
 spec:
   ca: {secretName: nodeward-ca}

@@ -2,12 +2,23 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - cert-manager.yaml
+# Two fields hold the namespace inside a longer string. kustomize warns that `vars` is deprecated,
+# but `replacements` would run before an overlay's `namespace:`, and so miss it.
+vars:
+  - name: NODEWARD_NAMESPACE
+    objref: {apiVersion: v1, kind: Service, name: nodeward}
+    fieldref: {fieldPath: metadata.namespace}
+configurations:
+  - references.yaml
 patches:
+  - target: {kind: Certificate, name: nodeward}
+    patch: |
+      - {op: replace, path: /spec/dnsNames/0, value: nodeward.$(NODEWARD_NAMESPACE).svc}
   - target: {group: admissionregistration.k8s.io, name: nodeward}
     patch: |
       - op: add
-        path: /metadata/annotations
-        value: {cert-manager.io/inject-ca-from: nodeward-system/nodeward}
+        path: /metadata/annotations/cert-manager.io~1inject-ca-from
+        value: $(NODEWARD_NAMESPACE)/nodeward
   - target: {kind: Deployment, name: nodeward}
     patch: |
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --cert-dir=/etc/nodeward/tls}

@@ -1,0 +1,24 @@
+{{- if (.Values.guard).enabled -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeward-guard
+  labels:
+    {{- include "nodeward.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""] # the review of an eviction names the Pod, but not its node
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""] # to mark a node as leaving, and take it out of load balancers
+    resources: [nodes]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodeward-guard
+  labels:
+    {{- include "nodeward.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeward-guard}
+{{ include "nodeward.subjects" . }}
+{{- end }}

@@ -1,0 +1,28 @@
+# Written by `make generate` from the chart. Do not edit.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeward-guard
+  labels:
+    app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
+rules:
+  - apiGroups: [""] # the review of an eviction names the Pod, but not its node
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""] # to mark a node as leaving, and take it out of load balancers
+    resources: [nodes]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodeward-guard
+  labels:
+    app.kubernetes.io/name: nodeward
+    app.kubernetes.io/version: 0.2.0
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeward-guard}
+subjects:
+  - kind: ServiceAccount
+    name: nodeward
+    namespace: "nodeward-system"

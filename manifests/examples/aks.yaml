@@ -1,0 +1,9 @@
+# Chart values for Azure AKS. See docs/platforms.md.
+
+# Each write to a Service makes the cloud controller resync its load balancer, so write seldom.
+hashScope: members
+loadBalancerInterval: 1m
+
+# AKS puts this taint on a spot node that has been preempted.
+removalTaints:
+  - remediator.kubernetes.azure.com/unschedulable

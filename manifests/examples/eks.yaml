@@ -1,0 +1,13 @@
+# Chart values for Amazon EKS. See docs/platforms.md.
+
+# Each write to a Service makes the cloud controller resync its load balancer, so write seldom.
+hashScope: members
+loadBalancerInterval: 1m
+
+guard:
+  enabled: true
+  trafficDelay: 2m # must cover the deregistration of a target
+  maxHold: 10m # with the delay, under the 15 minutes after which a node group's update fails
+
+# With a network plugin whose Pod addresses the control plane cannot reach, also set:
+# hostNetwork: true

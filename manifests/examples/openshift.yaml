@@ -1,0 +1,12 @@
+# Chart values for OpenShift. See docs/platforms.md.
+
+# Each write to a Service makes the cloud controller resync its load balancer, so write seldom.
+hashScope: members
+loadBalancerInterval: 1m
+
+guard:
+  enabled: true
+
+# This needs monitoring for user-defined projects to be turned on.
+prometheus:
+  enabled: true
