@@ -167,17 +167,18 @@ def test_labels_reach_every_object_and_no_selector():
         EVERYTHING,
         '--set-json=commonLabels={"team": "edge", "app.kubernetes.io/name": "other"}',
         '--set-json=podLabels={"app.kubernetes.io/version": "mine"}',
-        '--set-json=prometheus.labels={"app.kubernetes.io/instance": "prometheus"}',
+        '--set-json=prometheus.labels={"app.kubernetes.io/name": "prometheus"}',
     )
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     selector = {"app.kubernetes.io/name": "nodeward"}
     common = selector | {"team": "edge", "app.kubernetes.io/version": version}
     common |= {"helm.sh/chart": f"nodeward-{version}", "app.kubernetes.io/managed-by": "Helm"}
+    common["app.kubernetes.io/instance"] = "nodeward"
+    picked = {"app.kubernetes.io/name": "prometheus"}
+    own = {"PodMonitor": picked, "PrometheusRule": picked, "ConfigMap": {"grafana_dashboard": "1"}}
     found = {}
     for each in yaml.safe_load_all(text):
-        instance = "prometheus" if each["apiVersion"].startswith("monitoring") else "nodeward"
-        own = {"grafana_dashboard": "1"} if each["kind"] == "ConfigMap" else {}
-        assert each["metadata"]["labels"] == common | own | {"app.kubernetes.io/instance": instance}
+        assert each["metadata"]["labels"] == common | own.get(each["kind"], {})
         found[each["kind"]] = each.get("spec")
     labels = found["Deployment"]["template"]["metadata"]["labels"]
     assert labels.items() >= (common | {"app.kubernetes.io/version": "mine"}).items()

@@ -8,7 +8,7 @@ release lacked may be missing. The templates read such a value with `dig`, or as
 app.kubernetes.io/name: nodeward
 {{- end }}
 
-{{/* Takes the root and one object's own labels. Those win over all others but the selector. */}}
+{{/* Takes the root and one object's own labels. Those win over all others. */}}
 {{- define "nodeward.labelsWith" -}}
 {{- $root := first . -}}
 {{- $standard := dict
@@ -18,7 +18,7 @@ app.kubernetes.io/name: nodeward
   "helm.sh/chart" (printf "nodeward-%s" $root.Chart.Version | replace "+" "_" | trunc 63 | trimAll "-_.")
 -}}
 {{- $selector := include "nodeward.selector" $root | fromYaml -}}
-{{- mergeOverwrite $standard ($root.Values.commonLabels | default dict) (last . | default dict) $selector | toYaml -}}
+{{- mergeOverwrite $standard ($root.Values.commonLabels | default dict) $selector (last . | default dict) | toYaml -}}
 {{- end }}
 
 {{- define "nodeward.labels" -}}
