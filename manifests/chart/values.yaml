@@ -23,7 +23,7 @@ ports:
 
 # "members" suits a cluster with a cloud service controller: see docs/integrations.md.
 hashScope: eligible
-# What runs your LoadBalancer Services: aws, cilium, cloud, k3s, metallb or other.
+# What runs your LoadBalancer Services: aws, cilium, cloud, k3s, metallb, nodeport or other.
 # Left empty, it is detected for each Service.
 provider: ""
 loadBalancerInterval: 10s
