@@ -4,13 +4,13 @@ import contextlib
 import json
 import re
 import socket
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPSConnection
 
 import pytest
 
 from tests.support.objects import node, service
 from tests.support.reviews import review
-from tests.support.server import bind_flags, free_ports
+from tests.support.server import bind_flags, free_ports, unverified_tls
 from tests.support.tools import CHART, ROOT
 from tests.support.waiting import eventually
 
@@ -18,6 +18,10 @@ from tests.support.waiting import eventually
 @pytest.fixture
 def server(cluster):
     return cluster.shared()
+
+
+def connect(server, tls=None):
+    return HTTPSConnection("127.0.0.1", server.port, context=tls or unverified_tls(), timeout=20)
 
 
 @pytest.mark.parametrize("route", ["/mutate", "/validate"])
@@ -42,6 +46,38 @@ def test_a_body_over_seven_mebibytes_gets_a_413(server):
     valid = json.dumps(review("CREATE", service("web")))
     assert server.post("/validate", valid.ljust(7 * 2**20))[0] == 200
     assert server.post("/validate", valid.ljust(7 * 2**20 + 1))[0] == 413
+
+
+def test_every_port_refuses_huge_headers_and_counts_it(server):
+    before = server.metric("bad_requests_total")
+    path = "/" + "a" * 2**20
+    answers = [server.post(path, ""), server.get(path), server.get(path, "metrics")]
+    assert answers == [(431, "the headers are over 32768 bytes or 100 fields\n")] * 3
+    assert server.metric("bad_requests_total") == before + 3
+
+
+def test_a_wrong_path_or_method_on_the_webhook_port(server):
+    assert server.post("/other", "") == (404, '{"detail":"Not Found"}')
+    with contextlib.closing(connect(server)) as connection:
+        connection.request("GET", "/validate")
+        with connection.getresponse() as response:
+            assert (response.status, response.getheader("allow")) == (405, "POST")
+
+
+def test_hundreds_of_reviews_at_once_are_all_answered(server):
+    body = json.dumps(review("CREATE", service("web"))).ljust(20_000).encode()
+    tls = unverified_tls()
+    with contextlib.ExitStack() as stack:
+        clients = [
+            stack.enter_context(contextlib.closing(connect(server, tls))) for _ in range(300)
+        ]
+        for client in clients:
+            client.connect()
+        for client in clients:
+            client.request("POST", "/validate", body[:-1], {"content-length": len(body)})
+        for client in clients:
+            client.send(body[-1:])
+        assert {stack.enter_context(client.getresponse()).status for client in clients} == {200}
 
 
 def test_an_emptied_set_leaves_an_audit_annotation(cluster, server):
@@ -87,8 +123,27 @@ def test_health_and_metrics_answer_on_loopback_too_where_port_forward_dials(clus
         server.post("/validate", "")
 
 
+def test_a_node_nested_deeper_than_python_recurses_is_held_to_the_budget(cluster):
+    server = cluster.shared("--enforce")
+    entry = {"manager": "m", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+    patch = {"metadata": {"managedFields": [entry | {"fieldsV1": {"f:status": "DEEP"}}]}}
+    text = json.dumps(patch).replace('"DEEP"', '{"f:a":' * 3000 + "{}" + "}" * 3000)
+    cluster.given(node("n1"), service("web", min_eligible_nodes="1"))
+    try:
+        stored = cluster.kubectl(
+            "patch", "node/n1", "--type=merge", "-p", text, "-ojsonpath={.metadata.managedFields}"
+        )
+        assert stored.stdout.count("f:a") >= 3000
+        assert "below its minimum of 1" in cluster.kubectl("cordon", "n1", ok=False).stderr
+        assert server.metric("bad_requests_total") == 0
+    finally:  # the tests' own client could not read it
+        cluster.kubectl(
+            "patch", "node/n1", "--type=merge", "-p", '{"metadata":{"managedFields":[{}]}}'
+        )
+
+
 def test_an_object_that_we_cannot_read_is_admitted_and_counted(cluster):
-    server = cluster.serve("--enforce")
+    server = cluster.shared("--enforce")
     body = json.dumps(review("UPDATE", node("n1") | {"spec": "\x1b[2J\n"}, node("n1")))
     status, text = server.post("/validate", body)
     assert (status, json.loads(text)["response"]) == (200, {"uid": "1", "allowed": True})

@@ -1,46 +1,64 @@
 """The HTTP routes."""
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
-from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from webhook._admission import review
 from webhook._admission.reviewer import Phase, Reviewer
 from webhook._server.metrics import Metrics
 
-# A review holds two objects of up to 3 MiB each.
-MAX_BODY_BYTES = 7 * 1024 * 1024
+_JSON = (b"content-type", b"application/json")
 
 
-def webhook_app(reviewer: Reviewer, metrics: Metrics) -> FastAPI:
-    def endpoint(phase: Phase) -> Callable[[Request], Awaitable[Response]]:
-        async def handle(http: Request) -> Response:
-            try:
-                body = await http.body()
-                started = time.perf_counter()
-                request = review.decode(body)
-            except ClientDisconnect:
-                return Response(status_code=400)
-            except review.NotAReviewError as error:
-                metrics.bad_requests += 1
-                return PlainTextResponse(f"{error}\n", status_code=400)
-            decision, outcome = await reviewer.review(phase, request)
-            answer = review.encode(request, decision)
-            metrics.reviewed(phase, request.subject, outcome, time.perf_counter() - started)
-            return Response(answer, media_type="application/json")
+def webhook_app(reviewer: Reviewer, metrics: Metrics) -> ASGIApp:
+    """Plain ASGI, because a framework's layers would take a sixth of each review's time."""
+    phases = {f"/{phase}": phase for phase in Phase}
 
-        return handle
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        phase = phases.get(scope["path"])
+        if phase is None or scope["method"] != "POST":
+            await _wrong_route(path_exists=phase is not None)(scope, receive, send)
+            return
+        body = await _read_body(receive)
+        if body is None:
+            return
+        started = time.perf_counter()
+        try:
+            request = review.decode(body)
+        except review.NotAReviewError as error:
+            metrics.bad_requests += 1
+            await PlainTextResponse(f"{error}\n", status_code=400)(scope, receive, send)
+            return
+        decision, outcome = await reviewer.review(phase, request)
+        answer = review.encode(request, decision)
+        metrics.reviewed(phase, request.subject, outcome, time.perf_counter() - started)
+        headers = [_JSON, (b"content-length", b"%d" % len(answer))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": answer})
 
-    app = _bare_app()
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
-    for phase in Phase:
-        app.add_route(f"/{phase}", endpoint(phase), methods=["POST"])
     return app
+
+
+async def _read_body(receive: Receive) -> bytes | None:
+    """None if the client left, or if its `Connection` refused the request for passing a limit."""
+    parts = []
+    while (message := await receive())["type"] == "http.request":
+        parts.append(message["body"])
+        if not message["more_body"]:
+            return b"".join(parts)
+    return None
+
+
+def _wrong_route(*, path_exists: bool) -> Response:
+    if path_exists:
+        return JSONResponse({"detail": "Method Not Allowed"}, 405, {"allow": "POST"})
+    return JSONResponse({"detail": "Not Found"}, 404)
 
 
 def health_app(readiness: Callable[[], dict[str, bool]]) -> FastAPI:
@@ -66,10 +84,15 @@ def health_app(readiness: Callable[[], dict[str, bool]]) -> FastAPI:
 
 def metrics_app(metrics: Metrics) -> FastAPI:
     app = _bare_app()
+    one_at_a_time = asyncio.Lock()
 
     @app.get("/metrics")
-    async def scrape() -> Response:
-        return Response(await metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    async def scrape(request: Request) -> Response:
+        # A large cluster's metrics take megabytes to render, which a client that left is not worth.
+        async with one_at_a_time:
+            if await request.is_disconnected():
+                return Response()
+            return Response(await metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return app
 

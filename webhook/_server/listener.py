@@ -1,6 +1,7 @@
 """One uvicorn server for one port, started and stopped by us rather than by signals."""
 
 import contextlib
+import functools
 import logging
 import math
 import socket
@@ -8,17 +9,18 @@ import ssl
 from collections.abc import Generator
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from webhook._model.errors import NodewardError
+from webhook._server.connection import Connection, Port
 from webhook._server.settings import Address
 
 log = logging.getLogger(__name__)
 
-# The API server keeps an idle connection for 90 s and does not retry after EOF. Closing one
-# sooner (uvicorn's default is 5 s) loses whichever review is on its way at that moment.
-_KEEP_ALIVE = 120
 _LAST_ANSWERS = 3  # the API server has given up on a review by then
+# What the kernel holds for a connection counts against the Pod's memory, and the TLS layer's
+# buffers grow to the size of one read. Left to itself, Linux lets this grow to megabytes.
+_RECEIVE_BUFFER_BYTES = 32 * 1024
 _ANSWER_ON_LOOPBACK = ("127.0.0.1", "::1", "0.0.0.0", "::")
 
 
@@ -52,19 +54,26 @@ def with_loopback(sock: socket.socket) -> Generator[list[socket.socket]]:
 
 class Listener(uvicorn.Server):
     def __init__(
-        self, app: FastAPI, sockets: list[socket.socket], tls: ssl.SSLContext | None = None
+        self,
+        app: ASGIApp,
+        sockets: list[socket.socket],
+        port: Port,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         self._sockets = sockets
+        for sock in sockets:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
         config = uvicorn.Config(
             app,
-            http="httptools",
+            http=functools.partial(Connection, port),  # type: ignore[arg-type]
             ws="none",
             lifespan="off",
             log_config=None,
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE,
+            callback_notify=port.sweep,
+            timeout_notify=0,  # which means once a second
             timeout_graceful_shutdown=_LAST_ANSWERS,
             ssl_context_factory=(lambda *_: tls) if tls else None,
         )

@@ -8,7 +8,9 @@ import signal
 import socket
 
 from webhook._kube.client import connect
+from webhook._server import logs
 from webhook._server.apps import health_app, metrics_app, webhook_app
+from webhook._server.connection import SMALL_BODY_BYTES, Port
 from webhook._server.listener import Listener, bind, with_loopback
 from webhook._server.metrics import Metrics
 from webhook._server.preflight import check_cluster
@@ -19,12 +21,17 @@ from webhook._tls.sources import FolderSource
 
 log = logging.getLogger(__name__)
 
+_MAX_REVIEW_BYTES = 7 * 1024 * 1024  # a review holds two objects of up to 3 MiB each
+_MAX_CONNECTIONS = 600  # a busy TLS connection takes about 250 KiB
+_MAX_SCRAPERS = 32  # each may leave megabytes of metrics unread
+
 
 async def serve(settings: Settings) -> None:
     tls = ServingContext(settings.client_ca_file)
     if settings.cert_dir:
         tls.load(FolderSource(settings.cert_dir).read())
     async with contextlib.AsyncExitStack() as stack:
+        stack.callback(logs.flush)  # so that a fatal error is the last line
         webhook, health, metrics = [
             stack.enter_context(bind(address, flag))
             for flag, address in (
@@ -59,12 +66,24 @@ async def _run(
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
 
     metrics = Metrics(replica)
+
+    def count_refusal() -> None:
+        metrics.bad_requests += 1
+
+    def port(connections: int, body_bytes: int = SMALL_BODY_BYTES) -> Port:
+        return Port(
+            max_connections=connections, max_body_bytes=body_bytes, count_refusal=count_refusal
+        )
+
     webhook = Listener(
-        webhook_app(replica.reviewer, metrics), webhook_sockets, replica.tls.listener
+        webhook_app(replica.reviewer, metrics),
+        webhook_sockets,
+        port(_MAX_CONNECTIONS, _MAX_REVIEW_BYTES),
+        replica.tls.listener,
     )
     others = [
-        Listener(health_app(replica.readiness), health_sockets),
-        Listener(metrics_app(metrics), metrics_sockets),
+        Listener(health_app(replica.readiness), health_sockets, port(_MAX_CONNECTIONS)),
+        Listener(metrics_app(metrics), metrics_sockets, port(_MAX_SCRAPERS)),
     ]
     async with asyncio.TaskGroup() as tasks:
         reviews = tasks.create_task(webhook.listen())
