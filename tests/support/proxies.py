@@ -189,6 +189,40 @@ class RoundRobin(_InThread):
                 up_writer.close()
 
 
+class Tunnel(_InThread):
+    """An HTTP and SOCKS5 proxy that leads to one port on loopback, whatever it is asked for."""
+
+    def __init__(self, port):
+        self._to = port
+        self.asked = []  # the protocol and the host of each connection
+
+    @contextlib.asynccontextmanager
+    async def serve(self):
+        server = await asyncio.start_server(self._handle, "127.0.0.1", self.port)
+        yield
+        server.close()
+
+    async def _handle(self, reader, writer):
+        ended = (OSError, EOFError, asyncio.CancelledError)
+        with contextlib.suppress(*ended), contextlib.closing(writer):
+            greet = self._socks if await reader.readexactly(1) == b"\x05" else self._http
+            await greet(reader, writer)
+            up_reader, up_writer = await asyncio.open_connection("127.0.0.1", self._to)
+            await asyncio.gather(_pipe(reader, up_writer), _pipe(up_reader, writer))
+
+    async def _http(self, reader, writer):
+        target = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode()
+        self.asked.append(("http", target.rpartition(":")[0]))
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+
+    async def _socks(self, reader, writer):
+        await reader.readexactly(*await reader.readexactly(1))  # the ways to authenticate
+        writer.write(b"\x05\x00")
+        *_, length = await reader.readexactly(5)  # of the host, which must be a name
+        self.asked.append(("socks5", (await reader.readexactly(length + 2))[:-2].decode()))
+        writer.write(b"\x05\x00\x00\x01" + bytes(6))
+
+
 def _resource(request):
     return request.path.rpartition("/")[2]
 

@@ -1,30 +1,31 @@
-"""The one module that touches the `kubernetes` package: credentials in, bytes out."""
+"""The one module that touches the HTTP client: a path in, bytes out."""
 
 import asyncio
 import contextlib
-import logging
-import os
-import time
 import urllib.parse
-import urllib.request
-from collections.abc import AsyncIterator, Iterator, Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Mapping
+from http import HTTPStatus
+from typing import NamedTuple
 
 import aiohttp
 import msgspec
-from kubernetes.aio import config as kube_config
-from kubernetes.aio.client import ApiClient, Configuration
-from kubernetes.aio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+from yarl import URL
 
-from webhook._kube.errors import KubeError, NotFoundError, UnreachableError, api_error
+from webhook._kube.credentials import Credentials
+from webhook._kube.errors import (
+    KubeError,
+    NotFoundError,
+    TooLargeError,
+    UnreachableError,
+    api_error,
+)
+from webhook._kube.kubeconfig import Cluster, Target, find_target
+from webhook._kube.proxy import proxy_for
 from webhook._model import names
 from webhook._model.decoding import decoder
 from webhook._model.errors import NodewardError
 from webhook._model.resources import Json
 from webhook._rules.text import one_line
-
-log = logging.getLogger(__name__)
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -33,8 +34,9 @@ JSON_PATCH = "application/json-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
 
 _TIMEOUT = 15.0
-_CREDENTIALS_REFRESH = 60.0  # as client-go rereads a token file
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_NO_TIMEOUT = aiohttp.ClientTimeout(total=None)  # aiohttp's default would cut a healthy watch
+_WRITES = ("POST", "PUT", "PATCH")
+_FIELD_MANAGER = f"fieldManager={names.NAME}"
 
 Query = Mapping[str, str | int]
 
@@ -52,10 +54,29 @@ class Reply(NamedTuple):
             raise KubeError(f"the API server's answer is not a JSON object: {error}") from None
 
 
+class _Route(NamedTuple):
+    """How connections reach the API server."""
+
+    connector: aiohttp.BaseConnector
+    http_proxy: str | None = None
+    failures: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError)
+
+
 class Client:
-    def __init__(self, api: Any, namespace: str) -> None:
-        self._api = api
-        self.namespace = namespace  # of the kubeconfig's context, or of the Pod
+    def __init__(
+        self,
+        target: Target,
+        credentials: Credentials,
+        session: aiohttp.ClientSession,
+        route: _Route,
+    ) -> None:
+        self.namespace = target.namespace  # of the kubeconfig's context, or of the Pod
+        self._credentials, self._session, self._failures = credentials, session, route.failures
+        self._server = str(URL(target.cluster.server)).rstrip("/")
+        self._server_name = target.cluster.tls_server_name or None
+        self._headers = [("Accept", JSON), ("User-Agent", names.NAME)]
+        if target.cluster.disable_compression:
+            self._headers.append(("Accept-Encoding", "identity"))
 
     async def request(
         self,
@@ -66,14 +87,17 @@ class Client:
         query: Query | None = None,
         content_type: str = JSON,
         timeout: float = _TIMEOUT,
+        max_bytes: int | None = None,
     ) -> Reply:
-        if method in ("POST", "PUT", "PATCH"):
-            query = {"fieldManager": names.NAME, **(query or {})}
-        limit = aiohttp.ClientTimeout(total=timeout)
-        with self._translating_errors():
-            async with await self._send(method, path, query, body, content_type, limit) as response:
-                await _raise_for_status(response)
-                return Reply(await response.read(), response.headers.getall("Warning", []))
+        try:
+            async with (
+                asyncio.timeout(timeout),
+                await self._send(method, path, query, body, content_type) as response,
+            ):
+                data = await (_read_up_to(max_bytes, response) if max_bytes else response.read())
+                return Reply(data, response.headers.getall("Warning", []))
+        except self._failures as error:
+            raise self._unreachable(error) from None
 
     async def find(self, path: str, *, timeout: float = _TIMEOUT) -> Json | None:
         """An object, or None if there is none."""
@@ -88,13 +112,14 @@ class Client:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """A response in chunks. It fails after `silence` seconds without one, and never else."""
         limit = aiohttp.ClientTimeout(total=None, sock_read=silence)
-        with self._translating_errors():
+        try:
             async with asyncio.timeout(min(silence, _TIMEOUT)):
                 response = await self._send("GET", path, query, None, JSON, limit)
             async with response:
-                await _raise_for_status(response)
                 # Not by lines: aiohttp gives up on one that outgrows its buffer.
                 yield response.content.iter_any()
+        except self._failures as error:
+            raise self._unreachable(error) from None
 
     async def _send(
         self,
@@ -103,100 +128,81 @@ class Client:
         query: Query | None,
         body: object,
         content_type: str,
-        timeout: aiohttp.ClientTimeout,
+        timeout: aiohttp.ClientTimeout = _NO_TIMEOUT,
     ) -> aiohttp.ClientResponse:
-        _, url, headers, _, _ = await self._api.param_serialize(
+        """Returns a successful response, whose body is yet to be read."""
+        if self._credentials.due:
+            await self._credentials.renew()
+        identity = self._credentials.headers
+        response = await self._session.request(
             method,
-            urllib.parse.quote(path),
-            query_params=list((query or {}).items()),
-            header_params={"Accept": JSON, "Content-Type": content_type},
-            auth_settings=["BearerToken"],
+            self._url(method, path, query),
+            data=None if body is None else msgspec.json.encode(body),
+            headers=[*self._headers, *identity, ("Content-Type", content_type)],
+            ssl=self._credentials.tls,
+            server_hostname=self._server_name,
+            allow_redirects=False,  # another host would get the request without our credentials
+            timeout=timeout,
         )
-        answer = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
-        response: aiohttp.ClientResponse = answer.response
-        return response
+        if response.status < 300:
+            return response
+        if response.status == HTTPStatus.UNAUTHORIZED:
+            self._credentials.reject(identity)
+        async with response:
+            retry_after = response.headers.get("Retry-After", "")
+            raise api_error(await response.read(), response.status, retry_after)
 
-    @contextlib.contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (aiohttp.ClientError, OSError) as error:
-            cause = "timed out" if isinstance(error, TimeoutError) else one_line(str(error), 200)
-            host = self._api.configuration.host
-            raise UnreachableError(f"cannot reach the API server at {host}: {cause}") from None
+    def _url(self, method: str, path: str, query: Query | None) -> URL:
+        parameters = [urllib.parse.urlencode(query)] if query else []
+        if method in _WRITES and "fieldManager" not in (query or ()):
+            parameters.append(_FIELD_MANAGER)
+        return URL(f"{self._server}{urllib.parse.quote(path)}?{'&'.join(parameters)}", encoded=True)
+
+    def _unreachable(self, error: Exception) -> UnreachableError:
+        cause = "timed out" if isinstance(error, TimeoutError) else one_line(str(error), 200)
+        return UnreachableError(f"cannot reach the API server at {self._server}: {cause}")
 
 
-async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
-    if response.status >= 300:
-        retry_after = response.headers.get("Retry-After", "")
-        raise api_error(await response.read(), response.status, retry_after)
+async def _read_up_to(limit: int, response: aiohttp.ClientResponse) -> bytes:
+    chunks, size = [], 0
+    async for chunk in response.content.iter_any():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > limit:
+            raise TooLargeError(f"the API server's answer is over {limit} bytes")
+    return b"".join(chunks)
 
 
 @contextlib.asynccontextmanager
 async def connect(kubeconfig: str | None, context: str | None) -> AsyncIterator[Client]:
     """Credentials come from the flags, else `KUBECONFIG`, the Pod, or `~/.kube/config`."""
-    configuration = Configuration()
-    # Python 3.13 rejects CAs that lack extensions which kubectl has never asked for.
-    configuration.disable_strict_ssl_verification = True
-    paths = kubeconfig or os.environ.get("KUBECONFIG")
-    in_cluster = not paths and not context and "KUBERNETES_SERVICE_HOST" in os.environ
-    paths = paths or "~/.kube/config"
+    target = find_target(kubeconfig, context)
+    credentials = Credentials(target)
+    await credentials.load()
     try:
-        if in_cluster:
-            kube_config.load_incluster_config(configuration)
-            namespace = _pod_namespace()
-        else:
-            namespace = await _load_kubeconfig(paths, context, configuration)
-        configuration.client_session_kwargs = {"trust_env": _uses_proxy(configuration.host)}
-        api = ApiClient(configuration)
-    except NodewardError:
-        raise
-    except Exception as error:  # the loader lets a malformed file raise whatever it will
-        source = "the Pod's ServiceAccount" if in_cluster else f"kubeconfig {paths}"
-        raise NodewardError(f"cannot use {source}: {' '.join(str(error).split())}") from None
-    api.user_agent = names.NAME
-    async with api:
-        yield Client(api, namespace)
+        route = _route(target.cluster)
+    except ValueError as error:
+        raise NodewardError(f"cannot use {target.source}: {error}") from None
+    session = aiohttp.ClientSession(
+        connector=route.connector, proxy=route.http_proxy, cookie_jar=aiohttp.DummyCookieJar()
+    )
+    async with session, contextlib.aclosing(credentials):
+        yield Client(target, credentials, session, route)
 
 
-async def _load_kubeconfig(paths: str, context: str | None, configuration: Any) -> str:
-    found = [path for path in paths.split(os.pathsep) if path and _is_file(path)]
-    if not found:
-        raise NodewardError(f"no kubeconfig at {paths}: pass --kubeconfig or set KUBECONFIG")
-    merged = KubeConfigMerger(os.pathsep.join(found))
-    # The first file to name a context wins, as for kubectl. The library would take the last.
-    current = filter(None, (each.get("current-context") for each in merged.config_files.values()))
-    if not (context := context or next(current, None)):
-        raise NodewardError(f"kubeconfig {paths} has no current context: pass --context")
-    loader = KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
-    await loader.load_and_set(configuration)
-    loaded = time.monotonic()
+def _route(cluster: Cluster) -> _Route:
+    proxy = proxy_for(cluster)
+    if proxy is None or proxy.scheme in ("http", "https"):
+        return _Route(aiohttp.TCPConnector(), proxy.geturl() if proxy else None)
+    if cluster.tls_server_name:  # the connector would check the certificate against another name
+        raise ValueError("tls-server-name is not supported through a SOCKS proxy")
+    import aiohttp_socks as socks
 
-    async def refresh(configuration: Any) -> None:
-        # Left alone, the library would keep a plugin's or a file's first token for ever.
-        nonlocal loaded
-        if time.monotonic() - loaded > _CREDENTIALS_REFRESH:
-            loaded = time.monotonic()
-            try:
-                await loader.load_and_set(configuration)
-            except Exception as error:
-                log.warning("cannot refresh credentials", extra={"error": error})
-
-    configuration.refresh_api_key_hook = refresh
-    return str(loader.current_context["context"].get("namespace") or "default")
-
-
-def _is_file(path: str) -> bool:
-    return Path(path).expanduser().exists()
-
-
-def _pod_namespace() -> str:
-    return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
-
-
-def _uses_proxy(server: str) -> bool:
-    """Like kubectl, never send loopback traffic to a proxy."""
-    url = urllib.parse.urlsplit(server)
-    host = url.hostname or ""
-    loopback = host in ("localhost", "::1") or host.startswith("127.")
-    return not loopback and url.scheme in urllib.request.getproxies()
+    connector = socks.ProxyConnector(
+        host=proxy.hostname or "",
+        port=proxy.port or 1080,
+        username=urllib.parse.unquote(proxy.username or ""),
+        password=urllib.parse.unquote(proxy.password or ""),
+        rdns=True,  # the server's name may resolve only on the far side
+    )
+    failures = (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError, EOFError)
+    return _Route(connector, None, (aiohttp.ClientError, OSError, *failures))

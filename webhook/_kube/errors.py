@@ -24,6 +24,14 @@ class UnreachableError(KubeError):
     """No answer came."""
 
 
+class CredentialsError(KubeError):
+    """Nothing was sent, because we could not say who we are."""
+
+
+class TooLargeError(KubeError):
+    """The answer was dropped when it outgrew the caller's limit."""
+
+
 class ApiError(KubeError):
     """The answer was a refusal."""
 

@@ -40,6 +40,7 @@ def control_plane(programs: Path, api_server_flags: Sequence[str] = ()) -> Itera
 
 
 class ControlPlane:
+    etcd: Process
     api_server: Process
 
     def __init__(self, programs: Path, folder: Path, api_server_flags: Sequence[str]) -> None:
@@ -48,7 +49,9 @@ class ControlPlane:
         self._api_server_flags = api_server_flags
         self._etcd_url = f"http://{LOOPBACK}:{free_port()}"
         token = secrets.token_hex(16)
-        _write_credentials(folder, token)
+        # It signs the API server's certificate, and any client certificate that this accepts.
+        self.authority = pki.new_authority(_A_YEAR, datetime.now(UTC))
+        _write_credentials(folder, self.authority, token)
         self.api = Api(free_port(), folder / "ca.crt", token)
         self.url = f"https://{LOOPBACK}:{self.api.port}"
         self.kubeconfig = self.write_kubeconfig("admin", token)
@@ -75,7 +78,7 @@ class ControlPlane:
 
     def start_etcd(self) -> None:
         peer_url = f"http://{LOOPBACK}:{free_port()}"
-        self._etcd = self.spawn(
+        self.etcd = self.spawn(
             "etcd",
             [
                 self.programs / "etcd",
@@ -101,6 +104,7 @@ class ControlPlane:
                 "--endpoint-reconciler-type=none",  # it refuses a loopback address
                 f"--tls-cert-file={self.folder / 'api.crt'}",
                 f"--tls-private-key-file={self.folder / 'api.key'}",
+                f"--client-ca-file={self.folder / 'ca.crt'}",
                 f"--token-auth-file={self.folder / 'tokens.key'}",
                 "--authorization-mode=Node,RBAC",
                 "--enable-admission-plugins=NodeRestriction",
@@ -149,7 +153,7 @@ class ControlPlane:
         return path
 
     def _api_server_is_ready(self) -> bool:
-        self._etcd.check()
+        self.etcd.check()
         self.api_server.check()
         try:
             self.api.get("/readyz")
@@ -159,9 +163,8 @@ class ControlPlane:
         return True
 
 
-def _write_credentials(folder: Path, admin_token: str) -> None:
+def _write_credentials(folder: Path, authority: pki.Pair, admin_token: str) -> None:
     now = datetime.now(UTC)
-    authority = pki.new_authority(_A_YEAR, now)
     serving = pki.issue(authority, [LOOPBACK, "localhost"], _A_YEAR, now)
     # The API server derives a public key from an EC key only in this older format.
     accounts = pki.new_authority(_A_YEAR, now).key.private_bytes(
