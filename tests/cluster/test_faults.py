@@ -1,12 +1,15 @@
 """The API server, or the way to it, goes wrong. Every hash must end up right all the same."""
 
 import json
+import re
 
 import pytest
 
 from tests.support.cluster import stamp_of
 from tests.support.objects import hash_of, node, service
 from tests.support.waiting import eventually
+from webhook._kube import listing
+from webhook._kube.client import connect
 from webhook._model.resources import NODES
 
 SERVICES = 60
@@ -29,7 +32,7 @@ def requests_in_four_seconds(proxy, since):
     return sum(when <= start + 4 for *_, when in proxy.requests[since:])
 
 
-def test_an_api_server_restart_and_the_410_that_follows(cluster, proxy):
+def test_an_api_server_restart_and_the_list_that_follows(cluster, proxy):
     server = cluster.serve(through=proxy)
     populate(cluster)
 
@@ -50,6 +53,20 @@ def test_an_api_server_restart_and_the_410_that_follows(cluster, proxy):
     assert server.running
     cluster.cordon("n2", on=False)
     eventually(cluster.hashes, {hash_of("n2", "n3")}, timeout=60)
+
+
+def test_a_watch_from_a_version_that_is_too_old_lists_again(cluster, proxy):
+    def age_the_first_list(data):
+        if data.startswith(b'{"kind":"NodeList"') and proxy.count("GET", "/nodes") == 1:
+            return re.sub(rb'"resourceVersion":"\d+"', b'"resourceVersion":"1"', data, count=1)
+        return data
+
+    proxy.rewrite = age_the_first_list
+    server = cluster.serve(through=proxy)
+    cluster.create(node("n1"), service("web"))
+    cluster.wait_for_nodes("web", "n1")
+    [interrupted] = server.logs("watch interrupted")
+    assert "answered 410" in interrupted["error"]
 
 
 def test_a_connection_that_dies_without_a_word(cluster, proxy):
@@ -183,3 +200,23 @@ def test_a_list_comes_in_pages_and_a_watch_asks_for_bookmarks(cluster, proxy):
     assert first == {"limit": "500"}
     assert "continue" in second
     assert watch["allowWatchBookmarks"] == "true"
+
+
+async def test_pages_are_bounded_by_bytes_even_after_small_objects(cluster, monkeypatch):
+    monkeypatch.setattr(listing, "_PAGE_SIZE", 32)
+    monkeypatch.setattr(listing, "_PAGE_BYTES", 200_000)
+    sizes = [0] * 32 + [60_000] * 6 + [250_000] + [0] * 70
+    manifests = [service(f"web-{number:03}") for number in range(len(sizes))]
+    for manifest, size in zip(manifests, sizes, strict=True):
+        manifest["metadata"]["annotations"] = {"padding": "x" * size}
+    cluster.stop_servers()
+    cluster.create_many(manifests)
+
+    async with connect(str(cluster.plane.kubeconfig), None) as client:
+        path = "/api/v1/namespaces/shop/services"
+        pages = [page.items async for page in listing.pages(client, path)]
+    listed = [json.loads(bytes(item))["metadata"]["name"] for page in pages for item in page]
+    assert listed == [manifest["metadata"]["name"] for manifest in manifests]
+    # Only an object that is too large by itself makes a page too large.
+    assert [len(page) for page in pages if sum(map(len, page)) > 200_000] == [1]
+    assert (len(pages[0]), max(map(len, pages[1:]))) == (32, 32)

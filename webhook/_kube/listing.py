@@ -5,11 +5,12 @@ from collections.abc import AsyncIterator
 import msgspec
 
 from webhook._kube.client import Client, Query
-from webhook._kube.errors import KubeError
+from webhook._kube.errors import KubeError, TooLargeError
 from webhook._model.decoding import decoder
 from webhook._model.wire import Shape
 
 _PAGE_SIZE = 500  # client-go's
+_PAGE_BYTES = 12 * 2**20  # room for 500 Nodes of 24 KiB, or 50 Services at the annotation limit
 _PAGE_TIMEOUT = 60.0  # the API server's own
 
 
@@ -27,18 +28,38 @@ _decode_page = decoder(ListPage)
 
 
 async def pages(client: Client, path: str, query: Query | None = None) -> AsyncIterator[ListPage]:
+    """The API server limits a page only by count, and no page says how large the next will be.
+
+    So a page that outgrows `_PAGE_BYTES` is dropped as it arrives, and asked for again with far
+    fewer objects. The count then doubles for as long as the pages stay small.
+    """
     # No resourceVersion: with "0" the API server ignores the limit and may serve an old list.
-    query = {**(query or {}), "limit": _PAGE_SIZE}
+    query, limit = dict(query or {}), _PAGE_SIZE
     while True:
-        reply = await client.request("GET", path, query=query, timeout=_PAGE_TIMEOUT)
         try:
-            page = _decode_page(reply.body)
-        except msgspec.DecodeError as error:
-            raise KubeError(f"the answer to {path} is not a list: {error}") from None
+            reply = await client.request(
+                "GET",
+                path,
+                query={**query, "limit": limit},
+                timeout=_PAGE_TIMEOUT,
+                max_bytes=_PAGE_BYTES if limit > 1 else None,  # etcd bounds a single object
+            )
+        except TooLargeError:
+            limit = max(limit // 16, 1)
+            continue
+        page = _page(path, reply.body)
         yield page
         if not page.metadata.continue_:
             return
-        query = {**query, "continue": page.metadata.continue_}
+        query["continue"] = page.metadata.continue_
+        if len(reply.body) < _PAGE_BYTES / 3:
+            limit = min(limit * 2, _PAGE_SIZE)
+
+
+async def current_version(client: Client, path: str) -> str:
+    """The resourceVersion that a list would have now, for the price of looking up one name."""
+    reply = await client.request("GET", path, query={"fieldSelector": "metadata.name=none"})
+    return _page(path, reply.body).metadata.resource_version
 
 
 async def items(
@@ -47,3 +68,10 @@ async def items(
     async for page in pages(client, path, query):
         for item in page.items or ():
             yield item
+
+
+def _page(path: str, body: bytes) -> ListPage:
+    try:
+        return _decode_page(body)
+    except msgspec.DecodeError as error:
+        raise KubeError(f"the answer to {path} is not a list: {error}") from None

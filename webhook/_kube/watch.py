@@ -16,38 +16,20 @@ import msgspec
 from webhook._kube.access import is_defined
 from webhook._kube.client import Client
 from webhook._kube.errors import ApiError, KubeError, NotFoundError, api_error
+from webhook._kube.events import WatchEvent, decode_event, identify
+from webhook._kube.history import History, HistoryError
 from webhook._kube.listing import pages
 from webhook._kube.pacing import Backoff, Breather
-from webhook._model.decoding import decoder
 from webhook._model.objects import Key
 from webhook._model.resources import Resource
-from webhook._model.wire import Codec, M, Shape
+from webhook._model.wire import Codec, M
 
 log = logging.getLogger(__name__)
 
 # A watch that lasts this long was really established, and did not just get its headers.
 _SETTLED = 0.5
-# The version is too old, or (after etcd is restored from a backup) too new.
+# The version is too old, or too new for the API server that we reached.
 _NEEDS_LIST = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
-
-
-class _Event(Shape):
-    type: str
-    object: msgspec.Raw
-
-
-class _Identity(Shape):
-    name: str = ""
-    namespace: str = ""
-    resource_version: str = ""
-
-
-class _Identified(Shape):
-    metadata: _Identity
-
-
-_decode_event = decoder(_Event)
-_decode_identity = decoder(_Identified)
 
 
 @dataclass
@@ -74,6 +56,7 @@ class Watch(Generic[M]):
         self._timeout, self._stats = timeout, stats
         self._known: set[Key] = set()
         self._version = ""  # where to resume; empty when a list is needed
+        self._history = History(client)
         self._undefined = False
         self._heard = time.monotonic()
         self._backoff = Backoff(0.25, 10)
@@ -95,14 +78,17 @@ class Watch(Generic[M]):
             try:
                 if not self._version:
                     await self._list()
+                    self._history = History(self._client)
                     self._undefined = False
                 started = time.monotonic()
                 await self._watch()
+                self._history.ended()
                 if time.monotonic() - started > _SETTLED:
                     self._hear()
                     continue
                 self._stats.restarts[self.resource.plural, "closed"] += 1
             except (KubeError, msgspec.DecodeError) as error:
+                self._history.ended(error)
                 pause = self._recover(error)
             await asyncio.sleep(max(pause, self._backoff.delay()))
 
@@ -126,12 +112,15 @@ class Watch(Generic[M]):
             )
 
     def _failed(self, error: KubeError | msgspec.DecodeError) -> float:
-        expired = isinstance(error, ApiError) and error.status in _NEEDS_LIST
+        too_old = isinstance(error, ApiError) and error.status in _NEEDS_LIST
+        expired = too_old or isinstance(error, HistoryError)
+        if isinstance(error, HistoryError):  # the API server is answering again
+            self._backoff.reset()
         if expired or isinstance(error, msgspec.DecodeError):
             self._version = ""
         self._stats.restarts[self.resource.plural, "expired" if expired else "error"] += 1
         log.log(
-            logging.INFO if expired else logging.WARNING,
+            logging.INFO if too_old else logging.WARNING,
             "watch interrupted",
             extra={"resource": self.resource.plural, "error": error},
         )
@@ -164,21 +153,24 @@ class Watch(Generic[M]):
         }
         silence = lifetime + self._timeout / 2
         async with self._client.stream(self.resource.path(), query, silence=silence) as chunks:
+            # Within one namespace, looking up a name reads one key of etcd and not every object.
+            namespace = next((key.namespace for key in self._known), "")
+            await self._history.opened(self.resource.path(namespace), self._version)
             settled = asyncio.get_running_loop().call_later(_SETTLED, self._hear)
             try:
                 async for line in _lines(chunks):
-                    self._apply(_decode_event(line))
+                    self._apply(decode_event(line))
                     await self._breathe()
             finally:
                 settled.cancel()
 
-    def _apply(self, event: _Event) -> None:
+    def _apply(self, event: WatchEvent) -> None:
         if event.type == "ERROR":  # a 410 usually arrives this way, inside a 200
             raise api_error(bytes(event.object))
         if event.type in ("ADDED", "MODIFIED"):
             _, self._version = self._store(event.object)
         else:
-            key, self._version = _identify(event.object)
+            key, self._version = identify(event.object)
             if event.type == "DELETED":
                 self._forget({key})
         self._heard = time.monotonic()
@@ -187,7 +179,7 @@ class Watch(Generic[M]):
         try:
             wire = self._codec.decode(raw)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            key, version = _identify(raw)
+            key, version = identify(raw)
             self._stats.undecodable[self.resource.plural] += 1
             fields = {"resource": self.resource.plural, "object": key, "error": error}
             log.warning("skipping an object that cannot be decoded", extra=fields)
@@ -290,11 +282,6 @@ class Caches:
     @property
     def current(self) -> bool:
         return self.filled and self.stale_for is None
-
-
-def _identify(raw: msgspec.Raw) -> tuple[Key, str]:
-    identity = _decode_identity(raw).metadata
-    return Key(identity.namespace, identity.name), identity.resource_version
 
 
 async def _lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
