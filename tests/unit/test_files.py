@@ -319,6 +319,15 @@ BROKEN = {
         'the annotation key "nodeward.io/ignore "',
     ),
     "version": ("apiVersion: V1\nkind: Service", "1: only v1 Services are read"),
+    "kind with a stop": ("kind: Node.", '1: the kind "Node." is written Node'),
+    "wide kind": ("kind: \uff2eode", "is written Node"),
+    "fence": ("```yaml\nkind: Node\n```", "; remove the Markdown fence"),
+    "comment": ('// mine\n{\n"kind": "Node"}', "; neither YAML nor JSON has // comments"),
+    "pasted space": ("apiVersion:\xa0v1\nkind: Node", "; replace the non-breaking spaces"),
+    "pasted indent": (
+        "kind: Service\nmetadata: {name: a}\nspec:\n\xa0\xa0type: NodePort",
+        'the field name "\\xa0\\xa0type" is not ASCII',
+    ),
     "table": (
         "NAME   STATUS\nn1     Ready\n",
         "1: it holds no Kubernetes objects; save it with -o yaml",

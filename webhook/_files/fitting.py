@@ -32,11 +32,15 @@ def untyped(body: msgspec.Raw | dict[str, object]) -> dict[str, object]:
 def decode(body: msgspec.Raw | dict[str, object], codec: Codec[Any, Any]) -> Any:
     """The wire object, or a `msgspec.ValidationError`."""
     shape, fully_typed = _describe(codec)
-    if fully_typed and isinstance(body, msgspec.Raw) and DAMAGE.encode() not in bytes(body):
+    if fully_typed and isinstance(body, msgspec.Raw) and not _damaged(bytes(body)):
         # What kubectl wrote fits as it is, and a large dump has no time for more.
         with contextlib.suppress(msgspec.ValidationError):
             return codec.decode(body)
     return codec.decode(msgspec.json.encode(_fit(untyped(body), shape, "")))
+
+
+def _damaged(data: bytes) -> bool:
+    return not data.isascii() and DAMAGE.encode() in data  # the first test is far quicker
 
 
 @functools.cache
@@ -84,7 +88,9 @@ def _fit(value: object, shape: inspect.Type, field: str) -> object:
 
 def _fit_fields(mapping: dict[str, object], shape: inspect.StructType) -> dict[str, object]:
     for key in mapping:
-        _intact(key)
+        if not key.isascii():  # as when a web page indents with non-breaking spaces
+            _intact(key)
+            raise msgspec.ValidationError(f"the field name {quoted(key)} is not ASCII")
     fitted: dict[str, object] = {}
     for field in shape.fields:
         name, value = field.encode_name, mapping.get(field.encode_name)

@@ -1,7 +1,8 @@
 """JSON: one document, or several in a row as jq and `kubectl cluster-info dump` print them."""
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 from msgspec import Raw
@@ -23,8 +24,10 @@ class _Head(Shape):
     items: list[Raw] | dict[str, Raw] | str | float | bool | None = None
 
 
-_decode = msgspec.json.Decoder(_Head | list[Raw]).decode
-# Despite its name, this takes values that span lines, with any white space between them.
+_Value = _Head | list[Raw] | str | float | bool | None
+_decode = msgspec.json.Decoder(_Value).decode
+# Despite its name, `decode_lines` takes values that span lines, with any white space between them.
+_decode_all = msgspec.json.Decoder(_Value).decode_lines
 _split = msgspec.json.Decoder(Raw).decode_lines
 
 
@@ -36,8 +39,7 @@ def read_json(data: bytes) -> tuple[list[Document], bytes]:
         separator = _SEPARATOR.search(data, start)
         rest = separator.start() if separator else len(data)
         try:
-            for raw in _split(memoryview(data)[start:rest]):
-                documents += _documents(raw, data)
+            documents += _stream(memoryview(data)[start:rest], data)
         except msgspec.DecodeError as error:
             raise _located(error, data, start, rest) from None
         except RecursionError:
@@ -48,27 +50,42 @@ def read_json(data: bytes) -> tuple[list[Document], bytes]:
     return documents, b"\n" * data.count(b"\n", 0, rest) + data[rest:]
 
 
-def _documents(raw: Raw, file: bytes) -> Iterator[Document]:
-    def line() -> int:
-        return _line(file, file.find(bytes(raw).lstrip()))
+def _stream(part: memoryview, file: bytes) -> Iterator[Document]:
+    # Splitting is another pass over a large dump, and a list needs its own text only for an error.
+    texts = functools.cache(lambda: _split(part))
 
-    try:
-        head = _decode(raw)
-    except msgspec.ValidationError:
-        return  # a scalar, which is no Kubernetes object
-    if isinstance(head, list):
-        for item in head:
-            yield from _documents(item, file)
-        return
-    items = None
-    if isinstance(head.items, list):
-        items = [each for item in head.items for each in _documents(item, file)]
-    yield Document(head.api_version, head.kind, bool(len(head.metadata)), items, raw, line)
+    def text(place: int) -> Raw:
+        return texts()[place]
+
+    for place, value in enumerate(_decode_all(part)):
+        yield from _documents(value, functools.partial(text, place), file)
+
+
+def _documents(value: _Value, text: Callable[[], Raw], file: bytes) -> Iterator[Document]:
+    def line() -> int:
+        return _line(file, file.find(bytes(text()).lstrip()))
+
+    if isinstance(value, list):
+        for item in value:
+            yield from _item(item, file)
+    elif isinstance(value, _Head):
+        items = None
+        if isinstance(value.items, list):
+            items = list(_documents(value.items, text, file))
+        is_list = items is not None and str(value.kind or "List").endswith("List")
+        body: Raw | dict[str, object] = {} if is_list else text()
+        yield Document(value.api_version, value.kind, bool(len(value.metadata)), items, body, line)
+
+
+def _item(text: Raw, file: bytes) -> Iterator[Document]:
+    return _documents(_decode(text), lambda: text, file)
 
 
 def _located(error: msgspec.DecodeError, data: bytes, start: int, end: int) -> BrokenFileError:
     """msgspec gives an offset, and only in its message. A person needs a line."""
     complaint = _COMPLAINT.match(str(error))
+    if isinstance(error, msgspec.ValidationError):  # a number that is out of range
+        return BrokenFileError(_line(data, start), str(error))
     if not complaint:
         return BrokenFileError(_line(data, end), "not valid JSON: it is cut off")
     cause, offset = complaint[1], start + int(complaint[2])

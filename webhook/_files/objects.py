@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -66,7 +67,7 @@ def _kind(document: Document) -> Kind | None:
         name.endswith("List") and fitting.DAMAGE in "".join(fitting.untyped(document.body))
     ):
         raise BrokenFileError(document.line(), "this object has a byte that is not UTF-8")
-    if not (kind := _KINDS.get(name.strip().lower())):
+    if not (kind := _KINDS.get(_plain(name))):
         return None
     spelling, wanted = kind.resource.kind, kind.resource.api_version
     # The API group matters: Knative has a Service, and Calico and Longhorn each have a Node.
@@ -79,6 +80,12 @@ def _kind(document: Document) -> Kind | None:
     if name != spelling:
         raise BrokenFileError(document.line(), f"the kind {quoted(name)} is written {spelling}")
     return kind
+
+
+@functools.lru_cache(maxsize=256)
+def _plain(kind: str) -> str:
+    """A kind that differs from ours only in form is a slip, and not another project's kind."""
+    return re.sub(r"\W", "", unicodedata.normalize("NFKC", kind)).lower()
 
 
 def _group(api_version: str) -> str:

@@ -1,6 +1,5 @@
 """Finding the files, and getting from their bytes to documents."""
 
-import io
 import json
 import os
 import re
@@ -134,22 +133,22 @@ def _describe(name: str, error: BrokenFileError) -> str:
 def _load(source: str) -> bytes:
     if source != STDIN:
         with Path(source).open("rb") as file:
-            _check_size(os.fstat(file.fileno()).st_size)
-            return _drain(file)
+            return _drain(file, os.fstat(file.fileno()).st_size)
     if sys.stdin is None:
         raise BrokenFileError(None, "it is closed")
-    return _drain(sys.stdin.buffer)
+    return _drain(sys.stdin.buffer, 0)
 
 
-def _drain(stream: BinaryIO) -> bytes:
-    """In chunks, because a pipe has no size and `read(limit)` reserves the whole limit."""
-    data = io.BytesIO()
+def _drain(stream: BinaryIO, stated_size: int) -> bytes:
+    """A pipe states no size, and is read in chunks: `read(limit)` would reserve the whole limit."""
+    _check_size(stated_size)
+    chunks = [stream.read(stated_size or _CHUNK_BYTES)]
+    if chunks[0].startswith(_ARCHIVES):
+        raise BrokenFileError(None, "it is compressed; unpack it first")
     while chunk := stream.read(_CHUNK_BYTES):
-        if not data.tell() and chunk.startswith(_ARCHIVES):
-            raise BrokenFileError(None, "it is compressed; unpack it first")
-        _check_size(data.tell() + len(chunk))
-        data.write(chunk)
-    return data.getvalue()
+        chunks.append(chunk)
+        _check_size(sum(map(len, chunks)))
+    return b"".join(chunks)
 
 
 def _check_size(size: int) -> None:
@@ -161,6 +160,7 @@ def _to_utf8(data: bytes) -> tuple[bytes, bool]:
     """Also says whether bytes were replaced, as a code page's accents are."""
     text = data.decode(json.detect_encoding(data), errors="replace")
     damaged = DAMAGE in text and text.count(DAMAGE) > data.count(DAMAGE.encode())
+    del data  # or a large dump would be in memory three times over
     # A byte order mark can also be in the middle, where two files were joined.
     return text.replace("\N{BYTE ORDER MARK}", "").encode(), damaged
 

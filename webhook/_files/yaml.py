@@ -1,11 +1,14 @@
 """YAML, built from the parser's events.
 
 PyYAML's own loader would turn the label `1.10` into a number, let a repeated key hide half a
-file, follow aliases without limit, and need gigabytes for a large cluster. Here every scalar
-stays text, and the model decides what it means.
+file, and follow aliases without limit. Its composers do not serve either: the one in C needs over
+a gigabyte for a large cluster, and the one in Python takes nearly twice as long as this, and
+leaves the same checks to write. Here every scalar stays text, and the model decides what it means.
 """
 
 import io
+import itertools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,6 +20,12 @@ from webhook._rules.text import quoted
 MAX_ALIASED_VALUES = 1_000_000
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _NEVER_READ = frozenset({"managedFields", "images"})  # most of a Node, by size
+# What comes along with text that is pasted, and leaves the parser's own message a riddle.
+_PASTED = {
+    re.compile(rb"(?m)^```"): "remove the Markdown fence",
+    re.compile(rb"(?m)^\s*/[/*]"): "neither YAML nor JSON has // comments",
+    re.compile("\N{NO-BREAK SPACE}".encode()): "replace the non-breaking spaces",
+}
 
 
 class _Mapping(dict[str, object]):
@@ -44,12 +53,17 @@ def read_yaml(data: bytes, advance: Callable[[int], None]) -> Iterator[Document]
                 yield from _documents(builder.build(event, depth=0))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise BrokenFileError(
-            line, f"not valid YAML: {error.problem} {error.context or ''}"
-        ) from None
+        cause = f"not valid YAML: {error.problem} {error.context or ''}".strip()
+        raise BrokenFileError(line, cause + _advice(data, line or 1)) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise BrokenFileError(line, f"not valid YAML: {error.reason}") from None
+
+
+def _advice(data: bytes, line: int) -> str:
+    """The parser may notice a fault a line or two after it."""
+    near = b"".join(itertools.islice(io.BytesIO(data), max(line - 3, 0), line))
+    return "".join(f"; {advice}" for sign, advice in _PASTED.items() if sign.search(near))
 
 
 def _documents(value: object) -> Iterator[Document]:
