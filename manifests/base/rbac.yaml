@@ -32,8 +32,8 @@ rules:
     resources: [endpointslices]
     verbs: [list, watch]
   - apiGroups: [events.k8s.io]
-    resources: [events]
-    verbs: [create]
+    resources: [events] # a new leader lists them, so as to repeat none
+    verbs: [create, list]
   - apiGroups: [nodeward.io]
     resources: [nodeeligibilities]
     verbs: [list, watch, create, patch, delete]

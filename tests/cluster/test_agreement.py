@@ -118,7 +118,7 @@ def test_files_the_cluster_and_the_stored_hash_agree_and_simulate_foretells(
         name: (sets["hash"], sets["hash"]) for name, sets in naive.recompute(manifests).items()
     }
 
-    remaining = list(naive.NODE_NAMES)
+    remaining, kinds = list(naive.NODE_NAMES), ("eligible", "serving")
     for action, *change in [
         ("uncordon",),
         ("label", rng.choice(["pool=edge", "zone=a"])),
@@ -136,13 +136,14 @@ def test_files_the_cluster_and_the_stored_hash_agree_and_simulate_foretells(
         remaining = [name for name in remaining if action != "delete" or name not in names]
 
         assert {
-            i["name"]: (i["before"], i["after"]) for i in json.loads(foretold.stdout)["items"]
+            i["name"]: (i["before"], i["after"], i["servingBefore"], i["servingAfter"])
+            for i in json.loads(foretold.stdout)["items"]
         } == {
-            name: (len(before[name]["eligible"]), len(sets["eligible"]))
+            name: tuple(len(each[kind]) for kind in kinds for each in (before[name], sets))
             for name, sets in after.items()
-            if sets["eligible"] != before[name]["eligible"]
+            if any(sets[kind] != before[name][kind] for kind in kinds)
         }
-        breach = any(s["ready"] < min(before[n]["ready"], s["minimum"]) for n, s in after.items())
+        breach = any(naive.is_breach(before[name], sets) for name, sets in after.items())
         assert foretold.code == breach
         assert {name: stamp_of(cluster.service(name))[0] for name in after} == {
             name: sets["hash"] for name, sets in after.items()

@@ -70,7 +70,8 @@ def test_cordoning_a_local_services_only_host_empties_it(cluster, server):
     cluster.given(node("n1"), node("n2"), endpoint_slice("web", "n1"), service("web", local=True))
     result = cluster.kubectl("cordon", "n1")
     assert result.stderr == (
-        'Warning: Service shop/web would have no eligible nodes: node "n1" is cordoned\n'
+        'Warning: Service shop/web would have no eligible nodes: node "n1" is cordoned;'
+        " it is still served by 1 node\n"
     )
     cluster.wait_for_nodes("web")
 
@@ -80,7 +81,7 @@ def test_a_local_service_falls_back_to_terminating_endpoints_and_is_at_risk(clus
     cluster.given(service("web", local=True))
     assert cluster.cordon("n1") == [
         "Service shop/web would have only terminating endpoints, on 1 node:"
-        " no node with a ready one, below its minimum of 1"
+        " no node with a ready one, below its minimum of 1; it is still served by 1 node"
     ]
     cluster.wait_for_nodes("web", "n2")
     eventually(lambda: cluster.reasons("web"), ["BelowMinimum"])
@@ -220,7 +221,7 @@ def test_two_hundred_emptied_services_are_one_warning_with_the_total(cluster, se
     cluster.settle()
     assert cluster.cordon("n1", query="?dryRun=All") == [
         "200 Services would have no eligible nodes (shop/web-000, shop/web-001, and 198 more):"
-        ' node "n1" is cordoned'
+        ' node "n1" is cordoned; all are still served'
     ]
 
 
@@ -269,7 +270,7 @@ def test_a_generated_name_and_a_deleted_collection_are_reviewed(cluster, server)
     assert stamp_of(cluster.create(manifest).body) == (hash_of("n1"), "1")
     cluster.settle()
     [warning] = cluster.api.call("DELETE", NODES.path()).warnings
-    assert warning.endswith('would have no eligible nodes: node "n1" is being deleted')
+    assert warning.endswith('no serving nodes and no eligible nodes: node "n1" is being deleted')
 
 
 def test_a_node_with_a_finalizer_leaves_when_its_deletion_begins(cluster, server):
@@ -307,7 +308,8 @@ def test_events_mark_transitions(cluster, server):
         ("BelowMinimum", "Has 2 eligible nodes, below its minimum of 3"),
         (
             "NoEligibleNodes",
-            'Has no eligible nodes: node "n1" is cordoned (Cordoned, 4 of 4 nodes)',
+            'Has no eligible nodes: node "n1" is cordoned (Cordoned, 4 of 4 nodes);'
+            " it is still served by 4 nodes",
         ),
         ("BelowMinimum", "Has 1 eligible node, below its minimum of 3"),
         ("EligibleNodesRestored", "Has 3 eligible nodes; its minimum is 3"),
@@ -341,7 +343,8 @@ def test_every_node_going_unknown_empties_the_set_but_not_the_members(cluster):
         cluster.report(name, ready="Unknown")
     cluster.wait_for_nodes("web")
     cluster.settle()
-    assert cluster.reasons("web") == cluster.reasons("stable") == ["NoEligibleNodes"]
+    assert cluster.reasons("web") == cluster.reasons("stable")
+    assert cluster.reasons("web") == ["NoServingNodes", "NoEligibleNodes"]
     assert cluster.versions()["shop/stable"] == before
 
 
@@ -359,6 +362,7 @@ def test_a_restart_writes_nothing_and_repeats_no_event(cluster):
     assert cluster.versions() == before
     assert second.metric("writes_total", result="ok") == 0
     assert cluster.reasons("empty") + cluster.reasons("typo") == [
+        "NoServingNodes",
         "NoEligibleNodes",
         "InvalidConfiguration",
     ]

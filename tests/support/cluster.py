@@ -12,12 +12,15 @@ from tests.support.waiting import eventually
 from webhook._install.register import register
 from webhook._kube.client import connect
 from webhook._kube.errors import ApiError, ConflictError, NotFoundError
-from webhook._model import resources
-from webhook._model.resources import ENDPOINT_SLICES, NODES, SERVICES
+from webhook._model import kinds, resources
+from webhook._model.resources import DAEMON_SETS, ENDPOINT_SLICES, NODES, SERVICES
 from webhook._sandbox.sandbox import is_reviewed
 
 SYSTEM = "nodeward-system"
-KINDS = {each.kind: each for each in (NODES, SERVICES, ENDPOINT_SLICES, resources.DNS_ENDPOINTS)}
+KINDS = {
+    each.kind: each
+    for each in (*(kind.resource for kind in kinds.KINDS), resources.DNS_ENDPOINTS, resources.PODS)
+}
 # No waiting that a test has not asked for.
 QUICK = ("--load-balancer-interval=0s", "--not-ready-grace=0s", "--kube-api-qps=0")
 _serial = itertools.count()
@@ -96,7 +99,7 @@ class Cluster:
         self.servers, self._shared = [], None
         for resource in resources.WEBHOOK_CONFIGURATIONS:
             self.discard(resource.path(name="nodeward"))
-        self.discard(resources.LEASES.path(SYSTEM, "nodeward"))
+        self.discard(resources.LEASES.path(SYSTEM))
         self.discard(resources.SECRETS.path(SYSTEM, "nodeward-tls"))
         self.discard(resources.CONFIG_MAPS.path(SYSTEM, "nodeward-reservations"))
 
@@ -109,7 +112,7 @@ class Cluster:
         def caught_up(server):
             return all(
                 server.cached(resource.plural) == self.versions(resource)
-                for resource in (NODES, SERVICES, ENDPOINT_SLICES, *also)
+                for resource in (NODES, SERVICES, ENDPOINT_SLICES, DAEMON_SETS, *also)
             )
 
         for server in servers or [each for each in self.servers if each.running]:
@@ -126,7 +129,12 @@ class Cluster:
         for item in self.items(NODES):
             self._purge(NODES, item)
         for namespace in ("shop", "other", "default"):
-            for resource in (ENDPOINT_SLICES, resources.DNS_ENDPOINTS, resources.EVENTS):
+            for resource in (
+                ENDPOINT_SLICES,
+                DAEMON_SETS,
+                resources.DNS_ENDPOINTS,
+                resources.EVENTS,
+            ):
                 self.discard(resource.path(namespace))
         self.discard(resources.DNS_ENDPOINTS.path(SYSTEM))
         self.discard(resources.NODE_ELIGIBILITIES.path())

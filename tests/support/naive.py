@@ -17,7 +17,8 @@ _SELECTORS = {
     (_OPENSTACK, "pool=edge"): lambda labels: labels.get("pool") == "edge",
     (_OPENSTACK, "zone"): lambda labels: "zone" in labels,
 }
-_BARRING_TAINTS = ["karpenter.sh/disrupted", "karpenter.sh/unregistered"]
+_AUTOSCALER = "ToBeDeletedByClusterAutoscaler"
+_BARRING_TAINTS = ["karpenter.sh/disrupted", "karpenter.sh/unregistered", _AUTOSCALER]
 
 
 def random_node(rng, name):
@@ -47,14 +48,20 @@ def random_service(rng, name):
         if rng.random() < odds:
             annotations[f"nodeward.io/{key}"] = value
     kind = rng.choice(["NodePort", "NodePort", "LoadBalancer", "LoadBalancer", "ClusterIP"])
-    return objects.service(name, kind, local=rng.random() < 0.5, annotations=annotations)
+    manifest = objects.service(name, kind, local=rng.random() < 0.5, annotations=annotations)
+    families = rng.choice([["IPv4"], ["IPv4"], ["IPv4", "IPv6"]])
+    policy = "RequireDualStack" if families[1:] else "SingleStack"
+    manifest["spec"] |= {"ipFamilies": families, "ipFamilyPolicy": policy}
+    return manifest
 
 
 def random_slice(rng, name):
     states = [READY, READY, {}, TERMINATING, UNREADY, {"terminating": True, "serving": False}]
+    states.append({"ready": True, "serving": False})
     hosts = [*NODE_NAMES, "unknown", None]
     placed = [(rng.choice(hosts), rng.choice(states)) for _ in range(rng.randrange(5))]
-    return objects.endpoint_slice(rng.choice(SERVICE_NAMES), *placed, name=name)
+    options = {"family": rng.choice(["IPv4"] * 5 + ["IPv6"]), "ports": rng.random() < 0.9}
+    return objects.endpoint_slice(rng.choice(SERVICE_NAMES), *placed, name=name, **options)
 
 
 def random_cluster(rng):
@@ -66,7 +73,7 @@ def random_cluster(rng):
 
 
 def recompute(manifests):
-    """For each covered Service: its two sets, its hash, and the count held against its minimum."""
+    """For each covered Service: its three sets, its hash, and its ready count and minimum."""
     nodes, slices, services = (
         [each for each in manifests if each["kind"] == kind]
         for kind in ("Node", "EndpointSlice", "Service")
@@ -77,20 +84,20 @@ def recompute(manifests):
         if service["spec"]["type"] == "ClusterIP" or "nodeward.io/ignore" in annotations:
             continue
         tests = [_SELECTORS[pair] for pair in annotations.items() if pair in _SELECTORS]
-        members = [
-            node
-            for node in nodes
-            if (labels := node["metadata"].get("labels", {})).get(EXCLUDE, "false") == "false"
-            and all(test(labels) for test in tests)
-        ]
+        selected = [n for n in nodes if all(t(n["metadata"].get("labels", {})) for t in tests)]
+        members = [node for node in selected if not _is_excluded(node)]
+        own = [s for s in slices if s["metadata"]["labels"]["kubernetes.io/service-name"] == name]
         eligible, best = [node for node in members if _is_fit(node)], 1
         if service["spec"].get("externalTrafficPolicy") == "Local":
-            tiers = [_best_tier(node, name, slices) for node in eligible]
+            tiers = [
+                _best_tier(node, _usable(own, service["spec"]["ipFamilies"])) for node in eligible
+            ]
             best = min(filter(None, tiers), default=1)
             eligible = [node for node, tier in zip(eligible, tiers, strict=True) if tier == best]
         result[name] = {
             "members": {node["metadata"]["name"] for node in members},
             "eligible": {node["metadata"]["name"] for node in eligible},
+            "serving": _serving(service, selected, own, nodes),
             "ready": len(eligible) if best == 1 else 0,
             "minimum": int(annotations.get("nodeward.io/min-eligible-nodes", 1)),
             "hash": _hash(members if "nodeward.io/hash-scope" in annotations else eligible),
@@ -98,28 +105,80 @@ def recompute(manifests):
     return result
 
 
-def _is_fit(node):
+def without_endpoints(manifests, hosts):
+    """The same cluster, once these nodes have lost their Pods."""
+    return [
+        each | {"endpoints": [e for e in each["endpoints"] or [] if e.get("nodeName") not in hosts]}
+        if each["kind"] == "EndpointSlice"
+        else each
+        for each in manifests
+    ]
+
+
+def is_breach(before, after):
+    counts = [(len(before["serving"]), len(after["serving"])), (before["ready"], after["ready"])]
+    return any(now < min(was, after["minimum"]) for was, now in counts)
+
+
+def _serving(service, selected, slices, nodes):
+    local = service["spec"].get("externalTrafficPolicy") == "Local"
+    entrances = set()
+    for node in filter(_is_alive, selected):
+        dropped = _is_excluded(node) or (not local and _AUTOSCALER in _taints(node))
+        if not (dropped and service["spec"]["type"] == "LoadBalancer"):
+            entrances.add(node["metadata"]["name"])
+    if not slices:
+        return set() if local else entrances
+    exist = {None, *(node["metadata"]["name"] for node in nodes)}
+    by_family = []
+    for family in service["spec"]["ipFamilies"]:
+        if any(each["addressType"] == family for each in slices):
+            hosts = exist & {
+                host
+                for host, state in _usable(slices, [family])
+                if state["ready"] and state["serving"]
+            }
+            by_family.append(entrances & hosts if local else entrances if hosts else set())
+    return min(by_family, key=len, default=set())
+
+
+def _usable(slices, families):
+    defaults = {"ready": True, "serving": True, "terminating": False}
+    return [
+        (endpoint.get("nodeName"), defaults | endpoint["conditions"])
+        for each in slices
+        if each["ports"] and each["addressType"] in families
+        for endpoint in each["endpoints"] or []
+    ]
+
+
+def _is_excluded(node):
+    return node["metadata"].get("labels", {}).get(EXCLUDE, "false") != "false"
+
+
+def _taints(node):
+    return {taint["key"] for taint in node["spec"].get("taints", [])}
+
+
+def _is_alive(node):
     conditions = {each["type"]: each["status"] for each in node["status"]["conditions"]}
+    return conditions.get("Ready") == "True" and conditions.get("NetworkUnavailable") != "True"
+
+
+def _is_fit(node):
     return (
         not node["spec"].get("unschedulable")
-        and not any(taint["key"] in _BARRING_TAINTS for taint in node["spec"].get("taints", []))
-        and conditions.get("Ready") == "True"
-        and conditions.get("NetworkUnavailable") != "True"
+        and _taints(node).isdisjoint(_BARRING_TAINTS)
+        and _is_alive(node)
     )
 
 
-def _best_tier(node, service, slices):
+def _best_tier(node, endpoints):
     tiers = []
-    for each in slices:
-        if each["metadata"]["labels"]["kubernetes.io/service-name"] == service:
-            for endpoint in each["endpoints"] or []:
-                if endpoint.get("nodeName") == node["metadata"]["name"]:
-                    state = {"ready": True, "serving": True, "terminating": False}
-                    state |= endpoint["conditions"]
-                    first = state["ready"] and not state["terminating"]
-                    tiers.append(
-                        1 if first else 2 if state["serving"] and state["terminating"] else 3
-                    )
+    for host, state in endpoints:
+        if host == node["metadata"]["name"]:
+            first = state["ready"] and not state["terminating"]
+            tiers.append(1 if first else 2 if state["serving"] and state["terminating"] else 3)
     return min(tiers, default=None)
 
 

@@ -5,7 +5,8 @@ import json
 import zlib
 
 from webhook._engine.snapshot import Snapshot
-from webhook._model.wire import ENDPOINT_SLICE, NODE, SERVICE
+from webhook._model.kinds import KINDS
+from webhook._model.objects import Key
 from webhook._rules.settings import RuleSettings
 
 # Spelled out rather than imported: these are the contract.
@@ -16,6 +17,7 @@ EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
 READY = {"ready": True}
 TERMINATING = {"ready": False, "serving": True, "terminating": True}
 UNREADY = {"ready": False, "serving": False}
+_KINDS = {kind.resource.kind: kind for kind in KINDS}
 
 
 def address(name):
@@ -41,8 +43,10 @@ def addresses(internal=(), external=()):
     ]
 
 
-def taints(*keys):
-    return [{"key": key, "effect": "NoSchedule"} for key in keys]
+def taints(*texts):
+    """Each is a key, or `KEY:EFFECT`."""
+    pairs = (text.partition(":") for text in texts)
+    return [{"key": key, "effect": effect or "NoSchedule"} for key, _, effect in pairs]
 
 
 def node(name, labels=None, *, cordoned=False, tainted=(), internal=None, external=(), **health):
@@ -77,11 +81,20 @@ def ingress(*ips):
     return {"status": {"loadBalancer": {"ingress": [{"ip": ip} for ip in ips]}}}
 
 
-def endpoint_slice(owner, *placed, name=None, namespace="shop"):
+def pod_name(owner, host):
+    return f"{owner}-{zlib.crc32(str(host).encode()) % 16**5:05x}"
+
+
+def endpoint_slice(owner, *placed, name=None, namespace="shop", family="IPv4", ports=True):
     """Each of `placed` is a node's name, or that and the endpoint's conditions."""
     pairs = [(each, READY) if isinstance(each, str) else each for each in placed]
     endpoints = [
-        {"addresses": [f"10.244.0.{number}"], "nodeName": host, "conditions": state}
+        {
+            "addresses": [f"10.244.0.{number}" if family == "IPv4" else f"fd00:244::{number}"],
+            "nodeName": host,
+            "conditions": state,
+            "targetRef": {"kind": "Pod", "namespace": namespace, "name": pod_name(owner, host)},
+        }
         for number, (host, state) in enumerate(pairs, start=1)
     ]
     return {
@@ -92,19 +105,35 @@ def endpoint_slice(owner, *placed, name=None, namespace="shop"):
             "namespace": namespace,
             "labels": {"kubernetes.io/service-name": owner},
         },
-        "addressType": "IPv4",
+        "addressType": family,
+        "ports": [{"name": "http", "port": 8080}] if ports else None,
         "endpoints": endpoints or None,
     }
 
 
+def daemon_set(name, namespace="shop", **pod_spec):
+    """The Pods of `endpoint_slice(name, ...)` are named as its Pods would be."""
+    labels = {"app": name}
+    containers = [{"name": "main", "image": "main"}]
+    template = {"metadata": {"labels": labels}, "spec": {"containers": containers, **pod_spec}}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"selector": {"matchLabels": labels}, "template": template},
+    }
+
+
 def model(manifest):
-    codec = {"Node": NODE, "Service": SERVICE, "EndpointSlice": ENDPOINT_SLICE}[manifest["kind"]]
-    return codec.read(json.dumps(manifest).encode())
+    return _KINDS[manifest["kind"]].codec.read(json.dumps(manifest).encode())
 
 
 def put(snapshot, manifest):
-    method = {"Node": "put_node", "Service": "put_service", "EndpointSlice": "put_slice"}
-    getattr(snapshot, method[manifest["kind"]])(model(manifest))
+    snapshot.put(model(manifest))
+
+
+def delete(snapshot, kind, name, namespace="shop"):
+    snapshot.delete(_KINDS[kind].resource, Key(namespace if _KINDS[kind].namespaced else "", name))
 
 
 def snapshot_of(*manifests, **rules):

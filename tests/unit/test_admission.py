@@ -3,12 +3,12 @@
 import base64
 import json
 import random
-from types import SimpleNamespace
 
 import jsonpatch
 import pytest
 
 from tests.support import naive
+from tests.support.contexts import context_of, respond, reviewer_of
 from tests.support.objects import (
     COUNT,
     HASH,
@@ -21,29 +21,11 @@ from tests.support.objects import (
     snapshot_of,
 )
 from tests.support.reviews import review
-from webhook._admission.assumed import LIFETIME, AssumedChanges
-from webhook._admission.nodes import NodeValidator
-from webhook._admission.review import decode, encode
-from webhook._admission.reviewer import Phase, Reviewer
-from webhook._admission.services import ServiceValidator
-from webhook._rules.dns_names import DnsSettings
+from webhook._features.warnings.assumed import LIFETIME, AssumedChanges
 
 
 async def ask(snapshot, phase, body):
-    caches = SimpleNamespace(filled=True, current=True, stale_for=None)
-    reviewer = Reviewer(
-        snapshot=snapshot,
-        caches=caches,
-        nodes=NodeValidator(snapshot, caches, None),
-        services=ServiceValidator(
-            snapshot=snapshot, caches=caches, dns=DnsSettings(), enforce=False
-        ),
-        gate=True,
-        dry_run=False,
-    )
-    request = decode(json.dumps(body).encode())
-    decision, _ = await reviewer.review(Phase(phase), request)
-    return json.loads(encode(request, decision))["response"]
+    return await respond(reviewer_of(context_of(snapshot, "--gate-joining-nodes")), body, phase)
 
 
 async def cordon(snapshot, name, labels=None):
@@ -67,7 +49,8 @@ async def test_node_warnings_come_worst_first():
         *(service(f"web{'x' * number}") for number in range(12)),
     )
     assert await cordon(snapshot, "edge-1", edge) == [
-        'Service shop/checkout would have no eligible nodes: node "edge-1" is cordoned',
+        'Service shop/checkout would have no eligible nodes: node "edge-1" is cordoned;'
+        " it is still served by 1 node",
         "Service shop/api would have 1 eligible node, below its minimum of 2",
         'node "edge-1" leaves the eligible nodes of 14 Services (shop/web 6 -> 5, and 13 more)',
     ]
@@ -105,8 +88,9 @@ async def test_a_change_that_takes_no_node_out_is_silent():
     # n2 is outranked by the uncordon, which is no loss.
     uncordon = review("UPDATE", node("n1"), node("n1", cordoned=True))
     assert "warnings" not in await ask(snapshot, "validate", uncordon)
+    put(snapshot, node("n3", ready="False"))
     assert "warnings" not in await ask(
-        snapshot, "validate", review("DELETE", None, node("n1", cordoned=True))
+        snapshot, "validate", review("DELETE", None, node("n3", ready="False"))
     )
 
 
@@ -116,7 +100,7 @@ async def test_service_warnings():
     )
     assert await create(snapshot, service("web")) == [
         "Service shop/web would have no eligible nodes:"
-        ' node "n1" is cordoned (Cordoned, 2 of 3 nodes)'
+        ' node "n1" is cordoned (Cordoned, 2 of 3 nodes); it is still served by 2 nodes'
     ]
     assert await create(snapshot, service("web", node_selector="a=b")) == [
         "Service shop/web would have no eligible nodes:"

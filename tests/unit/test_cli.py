@@ -53,15 +53,16 @@ def data(*arguments, **options):
 
 def test_status():
     assert on("status").stdout == (
-        "SERVICE     ELIGIBLE  MIN  HASH                 STORED   STATE\n"
-        f"shop/none   0/0       1    {hash_of()}  none     Empty\n"
-        f"shop/api    2/3       3    {hash_of('n1', 'n2')}  stale    BelowMin\n"
-        f"shop/local  1/3       1    {hash_of('n1')}  none     OK\n"
-        f"shop/web    2/3       1    {hash_of('n1', 'n2')}  current  OK\n"
+        "SERVICE     ELIGIBLE  MIN  HASH                 STORED   STATE     SERVING\n"
+        f"shop/none   0/0       1    {hash_of()}  none     Empty     0\n"
+        f"shop/api    2/3       3    {hash_of('n1', 'n2')}  stale    BelowMin  3\n"
+        f"shop/local  1/3       1    {hash_of('n1')}  none     OK        1\n"
+        f"shop/web    2/3       1    {hash_of('n1', 'n2')}  current  OK        3\n"
         "Leftover ingress on NodePort Service shop/api: 203.0.113.7\n"
     )
     digest = hash_of("n1", "n2")
     item = {"namespace": "shop", "name": "web", "type": "LoadBalancer", "eligible": 2, "members": 3}
+    item |= {"serving": 3, "minimum": 1, "state": "OK", "provider": "cloud"}
     assert data("status", "-l", "tier=front") == {
         "items": [item | {"hash": digest, "storedHash": digest}]
     }
@@ -120,16 +121,18 @@ def test_rule_flags_and_their_variables(monkeypatch):
 
 def test_explain_a_service():
     assert on("explain", "svc/web") == on("explain", "service", "web")
-    assert on("explain", "svc/web").stdout.splitlines()[4:] == [
-        "NODE  STATE     REASONS",
-        "n1    eligible  -",
-        "n2    eligible  -",
-        "n3    member    Cordoned",
-        "n4    out       ExcludedByLabel,NotReady",
+    assert on("explain", "svc/web").stdout.splitlines()[6:] == [
+        "NODE  STATE     REASONS                   SERVING",
+        "n1    eligible  -                         yes",
+        "n2    eligible  -                         yes",
+        "n3    member    Cordoned                  yes",
+        "n4    out       ExcludedByLabel,NotReady  no",
         "",
         "Held by the join gate until healthy: n4",
         "",
         "Not eligible, but a cloud load balancer would still use: n3",
+        "",
+        "Note: its load balancer has no address yet, so no traffic reaches these nodes through it",
     ]
     explained = data("explain", "service/local")
     assert explained["hash"] == hash_of("n1")
@@ -137,6 +140,7 @@ def test_explain_a_service():
         "name": "n2",
         "eligible": False,
         "member": True,
+        "serving": False,
         "reasons": ["OutrankedEndpoint"],
     }
 
@@ -156,18 +160,14 @@ def test_a_cloud_knows_its_own_selector_but_not_ours():
 
 def test_explain_a_node_puts_first_those_that_need_it_alone():
     cluster = [*CLUSTER[:-1], endpoint_slice("local", "n1")]
-    assert on("explain", "node/n1", cluster=cluster).stdout.splitlines()[4:] == [
-        "SERVICE     ELIGIBLE  MIN  THIS NODE IS",
-        "shop/local  1         1    its only node",
-        "shop/api    2         3    needed for its minimum",
-        "shop/web    2         1    one of several",
+    assert on("explain", "node/n1", cluster=cluster).stdout.splitlines()[5:] == [
+        "SERVICE     ELIGIBLE  MIN  THIS NODE IS            SERVING",
+        "shop/local  1         1    its only node           1",
+        "shop/api    2         3    needed for its minimum  3",
+        "shop/web    2         1    one of several          3",
     ]
-    assert data("explain", "node/n3") == {
-        "name": "n3",
-        "eligible": False,
-        "reasons": ["Cordoned"],
-        "services": [],
-    }
+    expected = {"name": "n4", "eligible": False, "reasons": ["ExcludedByLabel", "NotReady"]}
+    assert data("explain", "node/n4").items() >= (expected | {"services": []}).items()
 
 
 def test_large_groups_fold_unless_wide():
@@ -188,7 +188,7 @@ def test_large_groups_fold_unless_wide():
         ("delete n1", 1, {"api": [2, 1], "web": [2, 1], "local": [1, 1]}),
         ("cordon -l zone=a", 1, {"api": [2, 0], "web": [2, 0], "local": [1, 0]}),
         ("label nodes n1 zone=c", 0, {"none": [0, 1]}),
-        ("delete node -l zone=b", 0, {}),
+        ("delete node -l zone=b", 1, {"api": [2, 2], "web": [2, 2]}),  # n3 was serving both
         ("cordon n1 --no-exclude-unschedulable", 0, {}),
         ("drain n1 --no-exclude-unschedulable", 1, {"local": [1, 1]}),
     ],

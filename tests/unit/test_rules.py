@@ -13,10 +13,10 @@ from tests.support.objects import (
     service,
     snapshot_of,
 )
+from webhook._engine.plans import Covered
 from webhook._model.objects import Key, Tier, is_newer
 from webhook._rules.durations import parse_duration
 from webhook._rules.hashing import hash_line, hash_lines
-from webhook._rules.policy import read_policy
 from webhook._rules.reasons import node_reasons
 from webhook._rules.settings import REMOVAL_TAINTS, RuleSettings
 from webhook._rules.text import one_line
@@ -31,7 +31,11 @@ def reasons(manifest, **rules):
 
 
 def policy(*arguments, **options):
-    return read_policy(model(service("web", *arguments, **options)), RuleSettings())
+    return snapshot_of().plan(model(service("web", *arguments, **options)))
+
+
+def covered(*arguments, **options):
+    return isinstance(policy(*arguments, **options), Covered)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +115,8 @@ def test_the_exclude_label_is_read_as_go_reads_a_boolean():
     ],
 )
 def test_tiers(conditions, tier):
-    assert model(endpoint_slice("web", ("n1", conditions))).tiers == {"n1": tier}
+    [endpoint] = model(endpoint_slice("web", ("n1", conditions))).endpoints
+    assert (endpoint.node, endpoint.tier) == ("n1", tier)
 
 
 def test_local_drops_the_unfit_first_and_then_ranks():
@@ -122,7 +127,7 @@ def test_local_drops_the_unfit_first_and_then_ranks():
         service("web", local=True),
     )
     view = snapshot.services[Key("shop", "web")]
-    assert [snapshot.reasons(view, each) for each in snapshot.nodes.values()] == [
+    assert [snapshot.reasons(view.sets, each) for each in snapshot.nodes.values()] == [
         ("Cordoned",),
         (),
         ("OutrankedEndpoint",),
@@ -143,7 +148,7 @@ def test_local_drops_the_unfit_first_and_then_ranks():
 )
 def test_selector_dialects_all_have_to_match(annotations, selected):
     labels = [{"pool": "edge"}, {"pool": "edge", "spot": ""}, {"pool": "edge", "spot": "yes"}, {}]
-    selector = policy(annotations=annotations).selector
+    selector = policy(annotations=annotations).nodes
     assert [place for place, each in enumerate(labels) if selector.matches(each)] == selected
 
 
@@ -187,7 +192,7 @@ def test_values_are_read_as_people_type_them():
         dns_access="Public",
         dns_ttl="1m30s",
     )
-    assert (read.scope, read.minimum, read.problems) == ("members", (2, True), ())
+    assert (read.scope, read.minimum, read.problems) == ("members", (2, True, True), ())
     assert (read.dns.names, read.dns.access, read.dns.ttl) == (("a.example.com",), "public", 90)
 
 
@@ -197,22 +202,22 @@ def test_an_unknown_key_gets_a_suggestion():
 
 
 def test_what_is_covered():
-    assert policy("NodePort").covered
-    assert policy("LoadBalancer", annotations={AWS + "nlb-target-type": "instance"}).covered
-    assert not policy("ClusterIP").covered
-    assert not policy(ignore=" True ").covered
-    assert not policy("LoadBalancer", annotations={AWS + "nlb-target-type": "ip"}).covered
-    assert not policy("LoadBalancer", annotations={AWS + "type": "nlb-ip"}).covered
+    assert covered("NodePort")
+    assert covered("LoadBalancer", annotations={AWS + "nlb-target-type": "instance"})
+    assert not covered("ClusterIP")
+    assert not covered(ignore=" True ")
+    assert not covered("LoadBalancer", annotations={AWS + "nlb-target-type": "ip"})
+    assert not covered("LoadBalancer", annotations={AWS + "type": "nlb-ip"})
 
     classed = service("web", "LoadBalancer")
     classed["spec"]["loadBalancerClass"] = "tailscale"
-    assert read_policy(model(classed), RuleSettings()).covered
-    assert not read_policy(model(classed), RuleSettings(ignored_classes={"tailscale"})).covered
+    assert snapshot_of().evaluate(model(classed)).covered
+    assert not snapshot_of(ignored_classes={"tailscale"}).evaluate(model(classed)).covered
 
 
 def test_an_unreadable_ignore_leaves_coverage_as_it_was():
-    assert not policy(ignore="ture").covered
-    assert policy(ignore="ture", annotations={HASH: "v1:0"}).covered
+    assert not covered(ignore="ture")
+    assert covered(ignore="ture", annotations={HASH: "v1:0"})
 
 
 def test_durations():

@@ -6,9 +6,10 @@ import random
 import pytest
 
 from tests.support import naive
-from tests.support.objects import endpoint_slice, model, node, put, service, snapshot_of
-from webhook._engine.impact import impact
-from webhook._engine.snapshot import Observer
+from tests.support.objects import delete, endpoint_slice, model, node, put, service, snapshot_of
+from webhook._engine.backends import Backends
+from webhook._engine.judgement import Change, Judgement
+from webhook._engine.observers import Observer
 from webhook._model.objects import Key
 from webhook._rules.selectors import Selector
 
@@ -38,20 +39,14 @@ def summary(snapshot):
         key.name: {
             "members": set(view.sets.members),
             "eligible": set(view.sets.eligible),
+            "serving": set(view.sets.serving),
             "ready": view.sets.tally.ready,
-            "minimum": view.policy.minimum.nodes,
+            "minimum": view.plan.minimum.nodes,
             "hash": view.stamp.hash,
         }
         for key, view in snapshot.services.items()
-        if view.policy.covered
+        if view.covered
     }
-
-
-def delete(snapshot, kind, name):
-    if kind == "Node":
-        snapshot.delete_node(name)
-    else:
-        (snapshot.delete_service if kind == "Service" else snapshot.delete_slice)(Key("shop", name))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -77,15 +72,16 @@ def test_any_sequence_of_events_gives_what_recomputing_gives(seed):
         for name, sets in expected.items():
             view = snapshot.services[Key("shop", name)]
             assert {
-                n for n, each in snapshot.nodes.items() if not snapshot.reasons(view, each)
+                n for n, each in snapshot.nodes.items() if not snapshot.reasons(view.sets, each)
             } == sets["eligible"]
 
     for kind, name in world:
         delete(snapshot, kind, name)
     assert not any(len(part) for part in vars(snapshot).values() if hasattr(part, "__len__"))
+    assert (snapshot.index.labelled, snapshot.index.schemes) == ({}, {})
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(150))
 def test_the_impact_of_a_change_is_what_making_it_does(seed):
     rng = random.Random(seed)
     manifests = naive.random_cluster(rng)
@@ -102,27 +98,36 @@ def test_the_impact_of_a_change_is_what_making_it_does(seed):
     def overlay(nodes):
         return {name: each and model(each) for name, each in nodes.items()}
 
-    def world(nodes):
-        return naive.recompute([*others, *filter(None, (stored | assumed | nodes).values())])
+    def world(nodes, drained=()):
+        present = filter(None, (stored | assumed | nodes).values())
+        return naive.recompute([*naive.without_endpoints(others, drained), *present])
+
+    def counts(sets):
+        return len(sets["eligible"]), sets["ready"], len(sets["serving"])
 
     for _ in range(5):
-        names = rng.sample(naive.NODE_NAMES, rng.randrange(1, 4))
+        # Some slices have an endpoint on "unknown", which the snapshot has never seen.
+        names = rng.sample([*naive.NODE_NAMES, "unknown"], rng.randrange(1, 4))
         assumed, old, new = (
             versions(rng.sample(naive.NODE_NAMES, 2)),
             versions(names),
             versions(names),
         )
-        effects = impact(snapshot, overlay(old), overlay(new), assuming=overlay(assumed))
-        before, after = world(old), world(new)
-        assert {
-            key.name: (e.before.eligible, e.after.eligible, e.before.ready, e.after.ready)
+        drained = rng.random() < 0.3
+        change = Change(overlay(old), overlay(new), drained)
+        effects = Judgement(snapshot, change, assuming=overlay(assumed)).effects
+        before, after = world(old), world(new, names * drained)
+        assert sorted(
+            (key.name, *((t.eligible, t.ready, t.serving) for t in (e.before, e.after)), e.breach)
             for e in effects
             for key in e.services
-        } == {
-            name: (len(was["eligible"]), len(now["eligible"]), was["ready"], now["ready"])
+        ) == [
+            (name, counts(was), counts(now), naive.is_breach(was, now))
             for name, was in before.items()
-            if was["eligible"] != (now := after[name])["eligible"]
-        }
+            if any(
+                was[set_] != (now := after[name])[set_] for set_ in ("eligible", "serving", "ready")
+            )
+        ]
     assert summary(snapshot) == untouched
 
 
@@ -155,7 +160,36 @@ def test_a_review_walks_neither_the_nodes_nor_the_services(monkeypatch):
     monkeypatch.setattr(Selector, "matches", lambda *a: matched.append(1) or matches(*a))
     old = {"n1": snapshot.nodes["n1"]}
 
-    [effect] = impact(snapshot, old, {"n1": model(node("n1", {"team-1": "yes"}, cordoned=True))})
+    def effects(manifest):
+        return Judgement(snapshot, Change(old, {"n1": model(manifest)})).effects
+
+    [effect] = effects(node("n1", {"team-1": "yes"}, cordoned=True))
     assert (len(effect.services), len(matched)) == (10, 0)
-    assert len(impact(snapshot, old, {"n1": model(node("n1", {"team-2": "yes"}))})) == 2
+    assert len(effects(node("n1", {"team-2": "yes"}))) == 2
     assert len(matched) == 2
+
+
+def test_an_endpoint_change_costs_work_for_its_own_service_only(monkeypatch):
+    names = [f"s{n}" for n in range(50)]
+    slices = [endpoint_slice(name, "n1") for name in names]
+    snapshot = snapshot_of(node("n1"), node("n2"), *slices, *map(service, names))
+    looked_at, reachable = set(), Backends.reachable
+    monkeypatch.setattr(Backends, "reachable", lambda *a: looked_at.add(a[0]) or reachable(*a))
+    view = snapshot.services[Key("shop", "s7")]
+    stamp = view.stamp
+
+    with snapshot.observed_by(woken := Woken()):
+        put(snapshot, endpoint_slice("s7", "n2"))
+        assert woken.names == set()
+        put(snapshot, endpoint_slice("s7"))
+    assert (woken.names, looked_at) == ({"s7"}, {view.sets.backends})
+    assert (view.state, view.stamp) == ("NotServing", stamp)
+
+
+def test_a_node_that_is_made_again_inherits_no_grace():
+    snapshot = snapshot_of(service("web"))
+    snapshot.put_node(model(node("n1")), graced=True)
+    failing = node("n1", ready="False")
+    assert snapshot.node_reasons(model(failing)) == ()
+    failing["metadata"]["uid"] = "another"
+    assert snapshot.node_reasons(model(failing)) == ("NotReady",)

@@ -1,43 +1,16 @@
 """Queues, limits and the readiness grace, on a clock that jumps instead of waiting."""
 
 import asyncio
-import functools
-import selectors
 
 import pytest
 
+from tests.support.contexts import on_virtual_time
 from tests.support.objects import model, node, snapshot_of
 from webhook._kube.pacing import Backoff, RateLimit
 from webhook._kube.watch import _lines
 from webhook._model.objects import Key
 from webhook._runtime.queue import WorkQueue
 from webhook._server.grace import ReadinessGrace
-
-
-class JumpingLoop(asyncio.SelectorEventLoop):
-    def __init__(self):
-        self.now = 0.0
-        loop = self
-
-        class Selector(selectors.DefaultSelector):
-            def select(self, timeout=None):
-                assert timeout is not None, "the test would wait for ever"
-                loop.now += timeout
-                return super().select(0)
-
-        super().__init__(Selector())
-
-    def time(self):
-        return self.now
-
-
-def on_virtual_time(test):
-    @functools.wraps(test)
-    def run(*arguments, **options):
-        with asyncio.Runner(loop_factory=JumpingLoop) as runner:
-            runner.run(test(*arguments, **options))
-
-    return run
 
 
 def now():
@@ -118,9 +91,9 @@ async def test_the_grace_runs_from_the_first_bad_report_and_holds_back_nothing_e
     await asyncio.sleep(14)
     grace.put(model(node("n1", cordoned=True, network_unavailable="True")))
     held = snapshot.nodes["n1"]
-    assert (held.ready, held.network_unavailable, held.unschedulable) == (True, False, True)
+    assert (snapshot.node_reasons(held), held.network_unavailable) == (("Cordoned",), True)
     await asyncio.sleep(2)
-    assert snapshot.nodes["n1"].network_unavailable
+    assert snapshot.node_reasons(held) == ("Cordoned", "NetworkUnavailable")
 
 
 @on_virtual_time
@@ -133,7 +106,9 @@ async def test_recovery_or_deletion_ends_the_grace():
     grace.put(model(node("n1")))
     grace.delete(Key("", "n2"))
     await asyncio.sleep(60)
-    assert {name: each.ready for name, each in snapshot.nodes.items()} == {"n1": True}
+    assert {name: snapshot.node_reasons(each) for name, each in snapshot.nodes.items()} == {
+        "n1": ()
+    }
 
 
 @on_virtual_time
@@ -150,7 +125,7 @@ async def test_a_node_never_seen_healthy_gets_no_grace():
         reborn,
     ):
         grace.put(model(each))
-    assert [each.ready for each in snapshot.nodes.values()] == [False] * 3
+    assert list(map(snapshot.node_reasons, snapshot.nodes.values())) == [("NotReady",)] * 3
 
 
 async def test_watch_events_are_whole_however_they_are_cut():

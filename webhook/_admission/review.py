@@ -1,7 +1,7 @@
 """The AdmissionReview, in and out."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -15,6 +15,7 @@ from webhook._rules.findings import fit
 from webhook._rules.text import one_line
 
 _NULL = Raw(b"null")
+_RESOURCES = {"Node": "nodes", "Service": "services"}
 
 
 class NotAReviewError(Exception):
@@ -66,6 +67,12 @@ class Request(Shape):
         return self.kind.kind if known else "other"
 
     @property
+    def resource_name(self) -> str:
+        """As a webhook's rules write it: `services/status`."""
+        resource = _RESOURCES.get(self.subject, "")
+        return f"{resource}/{self.sub_resource}" if self.sub_resource else resource
+
+    @property
     def field_manager(self) -> str:
         return self.options.field_manager if self.options else ""
 
@@ -78,9 +85,21 @@ class _Review(Shape):
 
 class Decision(Struct, frozen=True, kw_only=True):
     warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()  # warnings of less weight, which come after everyone's others
     patch: Sequence[Json] = ()
     denial: str | None = None
-    emptied: str | None = None  # the Services left with no eligible nodes, for the audit log
+    audit: Mapping[str, str] = {}  # annotations for the API server's audit log
+
+    def followed_by(self, other: "Decision") -> "Decision":
+        """The answers of two handlers that both admit, as one."""
+        if self is ADMIT or other is ADMIT:
+            return other if self is ADMIT else self
+        return Decision(
+            warnings=[*self.warnings, *other.warnings],
+            notes=[*other.notes, *self.notes],
+            patch=[*self.patch, *other.patch],
+            audit={**self.audit, **other.audit},
+        )
 
     @property
     def outcome(self) -> Outcome:
@@ -88,7 +107,7 @@ class Decision(Struct, frozen=True, kw_only=True):
             return Outcome.DENIED
         if self.patch:
             return Outcome.PATCHED
-        return Outcome.WARNED if self.warnings else Outcome.ALLOWED
+        return Outcome.WARNED if self.warnings or self.notes else Outcome.ALLOWED
 
 
 ADMIT = Decision()
@@ -107,12 +126,12 @@ def encode(request: Request, decision: Decision) -> bytes:
     response: Json = {"uid": request.uid, "allowed": decision.denial is None}
     if decision.denial:
         response["status"] = {"code": 403, "reason": "Forbidden", "message": decision.denial}
-    if decision.warnings:
-        response["warnings"] = fit(decision.warnings)
+    if decision.warnings or decision.notes:
+        response["warnings"] = fit([*decision.warnings, *decision.notes])
     if decision.patch:
         response["patchType"] = "JSONPatch"
         response["patch"] = base64.b64encode(msgspec.json.encode(decision.patch)).decode()
-    if decision.emptied:
-        response["auditAnnotations"] = {"no-eligible-nodes": one_line(decision.emptied, 1024)}
+    if decision.audit:
+        response["auditAnnotations"] = {k: one_line(v, 1024) for k, v in decision.audit.items()}
     review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
     return msgspec.json.encode(review)

@@ -1,16 +1,14 @@
-"""Sends each review to its handler, and makes sure that our own error never costs a write."""
+"""Sends each review to the features' handlers. Our own error never costs a user a write."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from webhook._admission.mutation import gate_node, stamp_service, strip_stale_ingress
-from webhook._admission.nodes import NodeValidator
 from webhook._admission.review import ADMIT, Decision, Outcome, Request
-from webhook._admission.services import ServiceValidator
-from webhook._engine.snapshot import Snapshot
+from webhook._admission.subjects import Review
 from webhook._kube.watch import Caches
 from webhook._model import names
 
@@ -22,51 +20,55 @@ class Phase(StrEnum):
     VALIDATE = "validate"
 
 
-@dataclass(frozen=True, kw_only=True)
+class Hook(NamedTuple):
+    """A rule of a webhook configuration."""
+
+    phase: Phase
+    resource: str
+    operations: tuple[str, ...]
+
+
+SERVICE_MUTATION = Hook(Phase.MUTATE, "services", ("CREATE", "UPDATE"))
+SERVICE_VALIDATION = Hook(Phase.VALIDATE, "services", ("CREATE", "UPDATE"))
+NODE_VALIDATION = Hook(Phase.VALIDATE, "nodes", ("UPDATE", "DELETE"))
+
+Handler = Callable[[Review], Awaitable[Decision]]
+
+
 class Reviewer:
-    snapshot: Snapshot
-    caches: Caches
-    nodes: NodeValidator
-    services: ServiceValidator
-    gate: bool
-    dry_run: bool
+    def __init__(
+        self, handlers: Iterable[Mapping[Hook, Handler]], caches: Caches, *, dry_run: bool
+    ) -> None:
+        self._caches, self._dry_run = caches, dry_run
+        self._routes: dict[tuple[Phase, str, str], list[Handler]] = {}
+        for of_one_feature in handlers:
+            for (phase, resource, operations), handler in of_one_feature.items():
+                for operation in operations:
+                    self._routes.setdefault((phase, resource, operation), []).append(handler)
 
     async def review(self, phase: Phase, request: Request) -> tuple[Decision, Outcome]:
+        # The probe asks only whether we are called, so it is answered even with empty caches.
         if request.dry_run and request.field_manager == names.PROBE_FIELD_MANAGER:
             return Decision(warnings=[f"{names.PROBE} reached {phase}"]), Outcome.ALLOWED
-        if not self.caches.filled:
+        if not self._caches.filled:
             return ADMIT, Outcome.NOT_READY
-        # Anyone can claim a field manager, so ours never exempts a Node.
+        # Anyone can name our field manager, so it never exempts a Node.
         if request.subject == "Service" and request.field_manager == names.NAME:
             return ADMIT, Outcome.ALLOWED
+
+        review, decision = Review(request), ADMIT
         try:
-            decision = (
-                self._mutate(request) if phase is Phase.MUTATE else await self._validate(request)
-            )
+            for handler in self._routes.get((phase, request.resource_name, request.operation), ()):
+                answer = await handler(review)
+                if self._dry_run and (answer.patch or answer.denial):
+                    answer = _disarm(request, answer)
+                if answer.denial:
+                    return answer, answer.outcome
+                decision = decision.followed_by(answer)
         except Exception:
             log.exception("review failed; admitting it unchanged", extra={"uid": request.uid[:64]})
             return ADMIT, Outcome.ERROR
-        if self.dry_run and (decision.patch or decision.denial):
-            decision = _disarm(request, decision)
         return decision, decision.outcome
-
-    def _mutate(self, request: Request) -> Decision:
-        match request.subject, request.sub_resource, request.operation:
-            case "Service", "", "CREATE" | "UPDATE":
-                return stamp_service(request, self.snapshot, current=self.caches.current)
-            case "Service", "status", "UPDATE":
-                return strip_stale_ingress(request, self.snapshot.rules)
-            case "Node", "", "CREATE" if self.gate:
-                return gate_node(request, self.snapshot.rules)
-        return ADMIT
-
-    async def _validate(self, request: Request) -> Decision:
-        match request.subject, request.sub_resource, request.operation:
-            case "Service", "", "CREATE" | "UPDATE":
-                return self.services.review(request)
-            case "Node", "", "UPDATE" | "DELETE":
-                return await self.nodes.review(request)
-        return ADMIT
 
 
 def _disarm(request: Request, decision: Decision) -> Decision:

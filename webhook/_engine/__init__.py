@@ -1,4 +1,4 @@
-"""The indexed state of a cluster, filled by watches or from files, and what a change would do.
+"""The indexed state of a cluster, and the one judgement of what a change would do to it.
 
-No I/O and no clock.
+Watches or files fill the snapshot. There is no I/O here and no clock: a time is passed in.
 """

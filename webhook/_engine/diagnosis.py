@@ -1,34 +1,95 @@
-"""Why a Service has no eligible nodes, in a sentence."""
+"""Why a Service has no eligible nodes or no serving ones, and what else is odd about it."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from webhook._engine.sets import View
+from webhook._engine.nodes import NodeSet
+from webhook._engine.sets import Sets
 from webhook._engine.snapshot import Snapshot
-from webhook._model.objects import Node
-from webhook._rules.findings import node_phrase
-from webhook._rules.reasons import Reason, describe
+from webhook._model.objects import LOAD_BALANCER, Node, Service
+from webhook._providers.catalog import PROVIDERS
+from webhook._rules.findings import false_exclude_label, node_phrase
+from webhook._rules.marks import describe_mark
+from webhook._rules.reasons import Reason, describe, has_false_exclude_label
+from webhook._rules.text import first_few
+
+_NO_NODES = "the cluster has no nodes"
+_NONE_SELECTED = f"no node matches its node selector ({Reason.NOT_SELECTED})"
 
 
-def why_empty(snapshot: Snapshot, view: View) -> str:
-    """The commonest reason among the nodes that came closest to being eligible."""
-    assert view.sets is not None
-    if not snapshot.nodes:
-        return "the cluster has no nodes"
-    selector, ranking = view.sets.pool.selector, view.sets.ranking
-    nodes = [node for node in snapshot.nodes.values() if selector.matches(node.labels)]
-    if not nodes:
-        return f"no node matches its node selector ({Reason.NOT_SELECTED})"
-    if ranking:
-        # Whatever else is true of the other nodes, only a host could have served.
-        nodes = [snapshot.nodes[name] for name in ranking.tiers if name in snapshot.nodes] or nodes
+def why_empty(snapshot: Snapshot, sets: Sets, last_hosts: Sequence[str] = ()) -> str:
+    """The commonest reason among the nodes that came closest to being eligible.
+
+    `last_hosts` are nodes that had a Local Service's endpoints until now.
+    """
+    if not sets.pool.selected:
+        return _NONE_SELECTED if snapshot.nodes else _NO_NODES
+    # Whatever else is true of the other nodes, only a host could have served.
+    hosts = sets.backends.hosts.any_endpoint  # none, unless it is Local
+    if sets.plan.local and not hosts and sets.candidates:
+        return f"{_no_endpoint(last_hosts)} ({Reason.NO_LOCAL_ENDPOINT})"
+    closest = (hosts & sets.pool.selected) or hosts or sets.pool.selected
+    nodes = [snapshot.nodes[name] for name in sorted(snapshot.index.names(closest))]
 
     counts: Counter[Reason] = Counter()
     examples: dict[Reason, Node] = {}
-    for node in sorted(nodes, key=lambda node: node.name):
-        for reason in snapshot.reasons(view, node):
+    for node in nodes:
+        for reason in snapshot.reasons(sets, node):
             counts[reason] += 1
             examples.setdefault(reason, node)
     [(reason, count)] = counts.most_common(1)
     example = examples[reason]
     cause = f"{node_phrase(example.name)} {describe(reason, example, snapshot.rules)}"
     return f"{cause} ({reason}, {count} of {len(nodes)} nodes)" if len(nodes) > 1 else cause
+
+
+def why_not_serving(snapshot: Snapshot, sets: Sets, last_hosts: Sequence[str] = ()) -> str:
+    if not sets.pool.selected:
+        return _NONE_SELECTED if snapshot.nodes else _NO_NODES
+    backends = sets.backends
+    working = backends.hosts.any_working
+    needs_hosts = backends.local and not backends.stand_in
+    if not backends.reachable(backends.hosts) or (needs_hosts and not working):
+        if working:
+            return "it has no working endpoint in one of its address families"
+        return _no_endpoint(last_hosts)
+    closest = NodeSet(snapshot.index, working if needs_hosts else sets.pool.selected)
+    node = snapshot.nodes[min(closest)]
+    cause = f"{node_phrase(node.name)} {why_node_is_not_serving(snapshot, sets, node)}"
+    return f"{cause}, and no other node serves it" if len(closest) > 1 else cause
+
+
+def why_node_is_not_serving(snapshot: Snapshot, sets: Sets, node: Node) -> str:
+    """A phrase to follow the node's name."""
+    if node.name not in sets.selected:
+        return describe(Reason.NOT_SELECTED, node, snapshot.rules)
+    if not node.alive:
+        reason = Reason.NETWORK_UNAVAILABLE if node.ready else Reason.NOT_READY
+        return describe(reason, node, snapshot.rules)
+    if marks := snapshot.index.standings[node.name].marks & sets.plan.selection.drops:
+        return describe_mark(min(marks))
+    return "reaches no working endpoint"
+
+
+def remarks(snapshot: Snapshot, service: Service, sets: Sets) -> Iterator[str]:
+    """What the three sets do not show, and may yet keep traffic from a Service."""
+    if service.type == LOAD_BALANCER and not service.ingress:
+        yield "its load balancer has no address yet, so no traffic reaches these nodes through it"
+    if service.type == LOAD_BALANCER and not (service.allocates_node_ports or service.node_ports):
+        yield (
+            "it has no node ports (allocateLoadBalancerNodePorts is false), so these nodes serve"
+            " only a load balancer that needs none"
+        )
+    if sets.backends.stand_in:
+        yield "its endpoint is Cilium's dummy, so each node is assumed to answer for itself"
+    nodes = [snapshot.nodes[name] for name in sorted(sets.selected)]
+    if odd := next(filter(has_false_exclude_label, nodes), None):
+        yield false_exclude_label(odd.name)
+    yield from PROVIDERS[sets.plan.provider].remarks(service, nodes)
+
+
+def _no_endpoint(last_hosts: Sequence[str]) -> str:
+    if not last_hosts:
+        return "it has no working endpoint on any node"
+    nodes = first_few(map(node_phrase, last_hosts), len(last_hosts), 120)
+    return f"it no longer has a working endpoint on {nodes}"

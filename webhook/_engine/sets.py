@@ -1,128 +1,126 @@
-"""The node sets of Services. Services with equal selectors share theirs."""
+"""The node sets of Services. Services with equal filters share the work of selecting nodes."""
 
 import bisect
-from collections.abc import Iterator, Mapping
+import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from webhook._model.objects import Key, Service, Stamp, Tier
-from webhook._rules.hashing import hash_lines
+from webhook._engine.backends import Backends
+from webhook._engine.nodes import Bits, NodeIndex, NodeSet
+from webhook._engine.plans import Covered, Ignored, Plan
+from webhook._model.objects import Key, Service, Stamp
+from webhook._rules.filters import NodeFilter
+from webhook._rules.marks import Marks
 from webhook._rules.policy import Policy
-from webhook._rules.risk import Minimum, Tally
-from webhook._rules.selectors import Selector
+from webhook._rules.risk import Minimum, State, Tally
 from webhook._rules.settings import Scope
 
 
-class NodeSet:
-    """Node names with their lines of the hash, which is computed once per change, on demand."""
+class Cohort(NamedTuple):
+    """What Services of one pool, none of them Local, must share to fare alike in a change."""
 
-    __slots__ = ("_hash", "lines")
-
-    def __init__(self) -> None:
-        self.lines: dict[str, str] = {}
-        self._hash: str | None = None
-
-    def put(self, name: str, line: str | None) -> bool:
-        """Add or update a node, or with None remove it. Returns whether anything changed."""
-        if self.lines.get(name) == line:
-            return False
-        if line is None:
-            del self.lines[name]
-        else:
-            self.lines[name] = line
-        self._hash = None
-        return True
-
-    @property
-    def hash(self) -> str:
-        if self._hash is None:
-            self._hash = hash_lines(self.lines.values())
-        return self._hash
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.lines
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.lines)
-
-    def __len__(self) -> int:
-        return len(self.lines)
+    drops: Marks
+    minimum: Minimum
+    reachable: bool  # there is a working endpoint somewhere
 
 
 class Pool:
-    """The nodes that one selector picks, and the Services that use it."""
+    """The nodes that one filter picks, and the Services that use it."""
 
-    def __init__(self, selector: Selector) -> None:
-        self.selector = selector
-        self.members = NodeSet()
-        # The members with no reason of their own. A Service that is not Local takes them all.
-        self.available = NodeSet()
-        # Those Services, sorted, by minimum: a review judges each list once, however long it is.
-        self.cohorts: dict[Minimum, list[Key]] = {}
+    def __init__(self, nodes: NodeFilter, index: NodeIndex) -> None:
+        self.nodes, self.keys, self._index = nodes, nodes.keys, index
+        # A review judges each of these sorted lists once, however long it is.
+        self.cohorts: dict[Cohort, list[Key]] = {}
         self.local: set[Key] = set()
 
-    def add(self, key: Key, policy: Policy) -> None:
-        if policy.local:
+    @functools.cached_property
+    def selected(self) -> Bits:
+        return self._index.matching(self.nodes)
+
+    def forget_selected(self) -> None:
+        vars(self).pop("selected", None)
+
+    def add(self, key: Key, cohort: Cohort | None) -> None:
+        if cohort is None:
             self.local.add(key)
         else:
-            bisect.insort(self.cohorts.setdefault(policy.minimum, []), key)
+            bisect.insort(self.cohorts.setdefault(cohort, []), key)
 
-    def remove(self, key: Key, policy: Policy) -> None:
-        if policy.local:
+    def remove(self, key: Key, cohort: Cohort | None) -> None:
+        if cohort is None:
             self.local.remove(key)
             return
-        cohort = self.cohorts[policy.minimum]
-        del cohort[bisect.bisect_left(cohort, key)]
-        if not cohort:
-            del self.cohorts[policy.minimum]
+        services = self.cohorts[cohort]
+        del services[bisect.bisect_left(services, key)]
+        if not services:
+            del self.cohorts[cohort]
 
     @property
     def in_use(self) -> bool:
         return bool(self.cohorts or self.local)
 
 
-class Ranking:
-    """A Local Service's available nodes, by the tier of their best endpoint."""
-
-    def __init__(self, pool: Pool, tiers: Mapping[str, Tier]) -> None:
-        self.tiers = tiers  # of every node that hosts an endpoint, available or not
-        self.ranks = {tier: NodeSet() for tier in Tier}
-        for name, tier in tiers.items():
-            self.ranks[tier].put(name, pool.available.lines.get(name))
-
-    @property
-    def best(self) -> Tier:
-        return next((tier for tier, nodes in self.ranks.items() if nodes), Tier.READY)
-
-
 @dataclass(frozen=True, slots=True)
 class Sets:
-    """A Service's two node sets. They follow the snapshot as it changes."""
+    """A covered Service's three node sets. They follow the snapshot as it changes."""
 
+    plan: Covered
     pool: Pool
-    ranking: Ranking | None  # for a Local Service
+    backends: Backends
+    index: NodeIndex
+
+    @property
+    def selected(self) -> NodeSet:
+        return NodeSet(self.index, self.pool.selected)
 
     @property
     def members(self) -> NodeSet:
-        return self.pool.members
+        return NodeSet(self.index, self.pool.selected & self.index.members)
+
+    @property
+    def candidates(self) -> Bits:
+        """The members with no reason of their own. A Service that is not Local takes them all."""
+        return self.pool.selected & self.index.available
 
     @property
     def eligible(self) -> NodeSet:
-        return self.ranking.ranks[self.ranking.best] if self.ranking else self.pool.available
+        return NodeSet(self.index, self.backends.eligible(self.candidates, self.backends.hosts)[0])
+
+    @property
+    def entrances(self) -> Bits:
+        """The live nodes that its load balancer sends traffic to, endpoints or not."""
+        return self.pool.selected & self.index.entrances(self.plan.selection.drops)
+
+    @property
+    def serving(self) -> NodeSet:
+        return NodeSet(self.index, self.backends.serving(self.entrances, self.backends.hosts))
 
     @property
     def tally(self) -> Tally:
-        return Tally.of(len(self.eligible), self.ranking.best if self.ranking else Tier.READY)
+        eligible, tier = self.backends.eligible(self.candidates, self.backends.hosts)
+        return Tally(eligible.bit_count(), len(self.serving), tier)
 
-    def scoped(self, scope: Scope) -> NodeSet:
-        return self.members if scope is Scope.MEMBERS else self.eligible
+    @property
+    def cohort(self) -> Cohort | None:
+        """None for a Local Service, which fares like no other."""
+        if self.plan.local:
+            return None
+        reachable = self.backends.reachable(self.backends.hosts)
+        return Cohort(self.plan.selection.drops, self.plan.minimum, reachable)
 
-    def last_resort(self) -> list[str]:
+    @property
+    def used_though_not_eligible(self) -> NodeSet:
+        """A load balancer knows nothing of our selector, and keeps cordoned and unhealthy nodes."""
+        used = self.index.matching(self.plan.selection.nodes) & self.index.members
+        if self.plan.local:  # its health check does take out a node with no usable endpoint
+            used &= self.backends.hosts.any_working
+        return NodeSet(self.index, used & ~self.eligible.bits)
+
+    @property
+    def last_resort(self) -> NodeSet:
         """The members, or for a Local Service those of them with the best endpoints."""
-        if not self.ranking:
-            return list(self.members)
-        hosts = {name: tier for name, tier in self.ranking.tiers.items() if name in self.members}
-        best = min(hosts.values(), default=None)
-        return [name for name, tier in hosts.items() if tier is best]
+        best, _ = self.backends.eligible(self.members.bits, self.backends.hosts)
+        return NodeSet(self.index, best)
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,18 +128,30 @@ class View:
     """A Service as nodeward sees it."""
 
     service: Service
-    policy: Policy
-    sets: Sets | None  # None if it is not covered, or its selector cannot be read
+    policy: Policy  # kept so that the plan can be resolved again with no parsing
+    plan: Plan
+    sets: Sets | None  # None unless the plan is `Covered`
+
+    @property
+    def covered(self) -> bool:
+        """True also while its nodes cannot be worked out."""
+        return not isinstance(self.plan, Ignored)
+
+    @property
+    def state(self) -> State:
+        """Only a covered Service has one."""
+        return self.sets.plan.minimum.state(self.sets.tally) if self.sets else State.INVALID
 
     @property
     def hashed(self) -> NodeSet | None:
-        scope = self.policy.scope
-        return self.sets.scoped(scope) if self.sets and scope else None
+        if self.sets is None or self.sets.plan.scope is None:
+            return None
+        return self.sets.members if self.sets.plan.scope is Scope.MEMBERS else self.sets.eligible
 
     @property
     def stamp(self) -> Stamp:
         """What the Service's two annotations should say."""
-        if not self.policy.covered or not self.service.room_for_stamp:
+        if not self.covered or not self.service.room_for_stamp:
             return Stamp()
         if (nodes := self.hashed) is None:
             return self.service.stamp

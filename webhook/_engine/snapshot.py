@@ -1,40 +1,25 @@
 """The snapshot: objects in, node sets out, at a cost that follows the change, not the cluster."""
 
 from collections.abc import Collection, Iterable, Iterator
-from collections.abc import Set as AbstractSet
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import AbstractContextManager, contextmanager
 
 from msgspec.structs import replace
 
+from webhook._engine.backends import Backends
 from webhook._engine.index import Index
-from webhook._engine.sets import Pool, Ranking, Sets, View
-from webhook._model.objects import EndpointSlice, Key, Node, Service, Tier
-from webhook._rules.hashing import hash_line
-from webhook._rules.policy import read_policy
-from webhook._rules.reasons import ENDS_MEMBERSHIP, Reason, node_reasons
-from webhook._rules.selectors import Selector
+from webhook._engine.nodes import GONE, NodeIndex, Standing
+from webhook._engine.observers import Observer, Observers
+from webhook._engine.plans import Covered, Plan, resolve, trimmed
+from webhook._engine.sets import Pool, Sets, View
+from webhook._engine.surroundings import ClusterFacts
+from webhook._model import resources
+from webhook._model.objects import DaemonSet, EndpointSlice, Key, Node, Object, Service
+from webhook._model.resources import Resource
+from webhook._providers.catalog import PROVIDERS
+from webhook._rules.filters import NodeFilter
+from webhook._rules.policy import Policy, read_policy
+from webhook._rules.reasons import Reason, node_reasons
 from webhook._rules.settings import RuleSettings
-
-
-class Observer:
-    """Told of each change after the snapshot has taken it in."""
-
-    def node_changed(self, old: Node | None, new: Node | None) -> None:
-        """A node came, went, or changed in a field of the model. Never called for a heartbeat."""
-
-    def service_changed(self, key: Key, old: View | None, new: View | None) -> None:
-        """A Service came, went, or has a new version."""
-
-    def sets_changed(self, services: Collection[Key]) -> None:
-        """One change to a node or an EndpointSlice touched the node sets of these Services."""
-
-
-class _Standing(NamedTuple):
-    """A node's line of the hash for each of a pool's two sets, or None where it is left out."""
-
-    member: str | None = None
-    available: str | None = None
 
 
 class Snapshot:
@@ -43,209 +28,264 @@ class Snapshot:
         self.nodes: dict[str, Node] = {}
         self.services: dict[Key, View] = {}
         self.slices: dict[Key, EndpointSlice] = {}
-        self.hosted: Index[str, Key] = Index()  # node -> Local Services with an endpoint there
-        self.claims: Index[str, Key] = Index()  # DNS name -> Services that ask for it
-        self._standings: dict[str, _Standing] = {}
-        self._pools: dict[Selector, Pool] = {}
-        self._pools_by_member: Index[str, Pool] = Index()
-        self._pools_by_label: Index[str, Pool] = Index()
+        self.daemon_sets: dict[str, dict[str, DaemonSet]] = {}  # by namespace, and then by name
+        self.index = NodeIndex()
+        self.facts = ClusterFacts(self.index)
+        self.pools: dict[NodeFilter, Pool] = {}
+        self.hosted: Index[str, Key] = Index()  # node -> covered Services with an endpoint there
+        self.stand_ins: set[Key] = set()  # Services that a proxy on every node answers for
+        self.dns_requests: Index[str, Key] = Index()  # DNS name -> Services that ask for it
+        self._graced: set[str] = set()
         self._slices_by_service: Index[Key, Key] = Index()
-        self._observers: list[Observer] = []
+        self._observers = Observers()
 
-    @contextmanager
-    def observed_by(self, observer: Observer) -> Iterator[None]:
-        self._observers.append(observer)
-        try:
-            yield
-        finally:
-            self._observers.remove(observer)
+    def observed_by(self, observer: Observer) -> AbstractContextManager[None]:
+        return self._observers.including(observer)
+
+    def put(self, new: Object) -> None:
+        if isinstance(new, Node):
+            self.put_node(new)
+        elif isinstance(new, Service):
+            self._put_service(new)
+        elif isinstance(new, EndpointSlice):
+            self._change_slice(new.key, new)
+        elif isinstance(new, DaemonSet):
+            self.daemon_sets.setdefault(new.key.namespace, {})[new.key.name] = new
+        elif self.facts.replace(new.resource, new.key, new):
+            self._resolve_again()
+
+    def delete(self, resource: Resource, key: Key) -> None:
+        match resource:
+            case resources.NODES if key.name in self.nodes:
+                self._change_node(key.name, None, graced=False)
+            case resources.SERVICES if key in self.services:
+                self._change_service(key, None)
+            case resources.ENDPOINT_SLICES:
+                self._change_slice(key, None)
+            case resources.DAEMON_SETS if key.name in self.daemon_sets.get(key.namespace, ()):
+                del self.daemon_sets[key.namespace][key.name]
+                if not self.daemon_sets[key.namespace]:
+                    del self.daemon_sets[key.namespace]
+            case _ if resource.custom and self.facts.replace(resource, key, None):
+                self._resolve_again()
+
+    def set_unreadable(self, resource: Resource, cause: str | None) -> None:
+        """Say why an optional kind cannot be read, or with None that it can be again."""
+        self.facts.unreadable.pop(resource, None)
+        if cause:
+            self.facts.unreadable[resource] = cause
+        self._resolve_again()
 
     # Nodes
 
-    def put_node(self, node: Node) -> None:
+    def put_node(self, node: Node, *, graced: bool = False) -> None:
+        """While a node is `graced`, a report of bad health does not yet make it ineligible."""
         old = self.nodes.get(node.name)
-        if old is not None and replace(old, version=node.version) == node:
+        heartbeat = old is not None and replace(old, version=node.version) == node
+        if heartbeat and graced == (node.name in self._graced):
             self.nodes[node.name] = node
         else:
-            self._change_node(node.name, old, node)
+            self._change_node(node.name, node, graced=graced)
 
-    def delete_node(self, name: str) -> None:
-        if old := self.nodes.get(name):
-            self._change_node(name, old, None)
+    def node_reasons(self, node: Node) -> tuple[Reason, ...]:
+        """For any version of a node. One that was deleted and made again inherits no grace."""
+        graced = node.name in self._graced and self.nodes[node.name].uid == node.uid
+        return node_reasons(node, self.rules, graced=graced)
 
-    def pools_selecting(self, node: Node) -> AbstractSet[Pool]:
-        """The pools whose selector matches a node, which need not be the stored one."""
-        stored = self.nodes.get(node.name)
-        if stored is None or self._standings[node.name].member is None:
-            return {pool for pool in self._pools.values() if pool.selector.matches(node.labels)}
-        pools = self._pools_by_member[node.name]
-        if stored.labels == node.labels:
-            return pools
-        changed = {key for key, _ in stored.labels.items() ^ node.labels.items()}
-        doubtful = {pool for key in changed for pool in self._pools_by_label[key]}
-        return (pools - doubtful) | {p for p in doubtful if p.selector.matches(node.labels)}
+    def standing(self, node: Node | None) -> Standing:
+        return Standing.of(node, self.node_reasons(node)) if node else GONE
 
-    def _change_node(self, name: str, old: Node | None, new: Node | None) -> None:
-        standing = self._standing(new) if new else _Standing()
-        was_in = set(self._pools_by_member[name])
-        now_in = set(self.pools_selecting(new)) if new and standing.member else set()
+    def _change_node(self, name: str, new: Node | None, *, graced: bool) -> None:
+        old, was = self.nodes.get(name), self.index.standings.get(name, GONE)
+        was_in = self._pools_selecting(name)
+        (self._graced.add if graced else self._graced.discard)(name)
         if new:
-            self.nodes[name], self._standings[name] = new, standing
+            self.nodes[name] = new
         else:
-            del self.nodes[name], self._standings[name]
+            del self.nodes[name]
+            self._locate(name, exists=False)
+        self.index.replace(name, old, new, self.standing(new))
+        if old is None:
+            self._locate(name, exists=True)
+        relabelled = changed_labels(old, new) if old and new else None
+        if relabelled is None or relabelled:
+            for pool in self.pools.values():
+                if relabelled is None or not pool.keys.isdisjoint(relabelled):
+                    pool.forget_selected()
+        if self.facts.nodes_made_a_difference():
+            self._resolve_again()
 
-        # An address can change from internal to external without moving the hash. DNS cares.
-        readdressed = bool(old and new and old.external_ips != new.external_ips)
-        touched: list[Collection[Key]] = []
-        for pool in was_in | now_in:
-            if pool in now_in:
-                here = standing
-                self._pools_by_member.add([name], pool)
-            else:
-                here = _Standing()
-                self._pools_by_member.remove([name], pool)
-            members_changed = pool.members.put(name, here.member) or readdressed
-            if pool.available.put(name, here.available) or members_changed:
-                touched += pool.cohorts.values()
-            if members_changed:
-                touched.append(pool.local)
+        if self._observers:
+            touched = self._touched(name, old, was, was_in)
+            self._observers.tell(lambda observer: observer.node_changed(old, new))
+            self._announce(touched)
+
+    def _pools_selecting(self, name: str) -> set[Pool]:
+        """Only observers need this, and while a snapshot is being filled there are none."""
+        bit = self.index.bit(name) if self._observers else 0
+        return {pool for pool in self.pools.values() if pool.selected & bit} if bit else set()
+
+    def _locate(self, name: str, *, exists: bool) -> None:
         for key in self.hosted[name]:
-            sets = self.services[key].sets
-            assert sets is not None
-            assert sets.ranking is not None
-            rank = sets.ranking.ranks[sets.ranking.tiers[name]]
-            if rank.put(name, sets.pool.available.lines.get(name)):
-                touched.append([key])
+            with self._changing_backends(key) as backends:
+                backends.locate(name, self.index.bit(name), exists=exists)
 
-        for observer in self._observers:
-            observer.node_changed(old, new)
-        self._announce(*touched)
-
-    def _standing(self, node: Node) -> _Standing:
-        reasons = node_reasons(node, self.rules)
-        if not ENDS_MEMBERSHIP.isdisjoint(reasons):
-            return _Standing()
-        line = hash_line(node)
-        return _Standing(member=line, available=None if reasons else line)
+    def _touched(self, name: str, old: Node | None, was: Standing, was_in: set[Pool]) -> set[Key]:
+        """The Services whose sets may differ after a change to one node."""
+        new, now = self.nodes.get(name), self.index.standings.get(name, GONE)
+        now_in = self._pools_selecting(name)
+        # An address can change from internal to external without moving the hash. DNS cares.
+        same_addresses = (
+            old is not None
+            and new is not None
+            and (old.internal_ips, old.external_ips) == (new.internal_ips, new.external_ips)
+        )
+        if same_addresses and was == now:
+            pools, touched = was_in ^ now_in, set()
+        else:
+            pools, touched = was_in | now_in, self.stand_ins.union(self.hosted[name])
+        for pool in pools:
+            touched.update(*pool.cohorts.values())
+            if not same_addresses or was.member != now.member or pool not in was_in & now_in:
+                touched |= pool.local
+        return touched
 
     # Services
 
+    def plan(self, service: Service) -> Plan:
+        return resolve(service, self._policy(service), self.rules, self.facts)
+
     def evaluate(self, service: Service) -> View:
         """How a Service would be seen, without storing it."""
-        policy = read_policy(service, self.rules)
-        if policy.selector is None:
-            return View(service, policy, None)
-        pool = self._pools.get(policy.selector) or self._new_pool(policy.selector)
-        ranking = Ranking(pool, self._tiers(service.key)) if policy.local else None
-        return View(service, policy, Sets(pool, ranking))
+        policy = self._policy(service)
+        return self._view(service, policy, resolve(service, policy, self.rules, self.facts))
 
-    def put_service(self, service: Service) -> None:
-        old = self.services.get(service.key)
-        if old is None or old.service != service:
-            self._change_service(service.key, old, self.evaluate(service))
-
-    def delete_service(self, key: Key) -> None:
-        if old := self.services.get(key):
-            self._change_service(key, old, None)
-
-    def reasons(self, view: View, node: Node) -> tuple[Reason, ...]:
+    def reasons(self, sets: Sets, node: Node) -> tuple[Reason, ...]:
         """Every reason that keeps a stored node out of a Service's eligible set."""
-        assert view.sets is not None
-        reasons = node_reasons(node, self.rules)
-        if not view.sets.pool.selector.matches(node.labels):
+        reasons = self.node_reasons(node)
+        if node.name not in sets.selected:
             reasons = (Reason.NOT_SELECTED, *reasons)
-        if ranking := view.sets.ranking:
-            if node.name not in ranking.tiers:
+        if sets.plan.local:
+            eligible, best = sets.backends.hosts.best(sets.candidates)
+            endpoints = sets.backends.by_node.get(node.name)
+            if not endpoints:
                 reasons += (Reason.NO_LOCAL_ENDPOINT,)
-            elif view.sets.eligible and ranking.tiers[node.name] > ranking.best:
+            elif eligible and min(endpoint.tier for endpoint in endpoints) > best:
                 reasons += (Reason.OUTRANKED_ENDPOINT,)
         return reasons
 
-    def _change_service(self, key: Key, old: View | None, new: View | None) -> None:
-        self._reindex(key, old, new)
-        for observer in self._observers:
-            observer.service_changed(key, old, new)
+    def sets(self, key: Key) -> Sets:
+        """For a key from one of the indexes, which hold only Services that have sets."""
+        sets = self.services[key].sets
+        assert sets is not None
+        return sets
 
-    def _reindex(self, key: Key, old: View | None, new: View | None) -> None:
-        if old:
-            self.claims.remove(_claimed(old), key)
-            self.hosted.remove(_hosts(old), key)
-            if old.sets:
-                old.sets.pool.remove(key, old.policy)
+    def _policy(self, service: Service) -> Policy:
+        return read_policy(service, self.rules, PROVIDERS)
+
+    def _put_service(self, service: Service) -> None:
+        service, old = trimmed(service), self.services.get(service.key)
+        if old is None or old.service != service:
+            self._change_service(service.key, self.evaluate(service))
+
+    def _view(self, service: Service, policy: Policy, plan: Plan) -> View:
+        if not isinstance(plan, Covered):
+            return View(service, policy, plan, None)
+        pool = self.pools.get(plan.nodes) or Pool(plan.nodes, self.index)
+        return View(service, policy, plan, Sets(plan, pool, self._backends(service), self.index))
+
+    def _backends(self, service: Service) -> Backends:
+        old = self.services.get(service.key)
+        if old and old.sets:
+            stored = old.service
+            if (stored.local, stored.ip_families) == (service.local, service.ip_families):
+                return old.sets.backends
+        slices = (self.slices[key] for key in self._slices_by_service[service.key])
+        return Backends(service, slices, self.index)
+
+    def _resolve_again(self) -> None:
+        """Something that providers look at has changed."""
+        for key, view in self.services.items():
+            plan = resolve(view.service, view.policy, self.rules, self.facts)
+            if plan != view.plan:
+                self._change_service(key, self._view(view.service, view.policy, plan))
+
+    def _change_service(self, key: Key, new: View | None) -> None:
+        old = self.services.get(key)
+        old_sets, new_sets = old.sets if old else None, new.sets if new else None
+        self.dns_requests.remove(_dns_names(old), key)
+        self.dns_requests.add(_dns_names(new), key)
+        if not (old_sets and new_sets and old_sets.backends is new_sets.backends):
+            self.hosted.remove(old_sets.backends.by_node if old_sets else (), key)
+            self.hosted.add(new_sets.backends.by_node if new_sets else (), key)
+            self._note_stand_in(key, new_sets.backends if new_sets else None)
+        if old_sets:
+            old_sets.pool.remove(key, old_sets.cohort)
+        if new_sets:
+            self.pools.setdefault(new_sets.plan.nodes, new_sets.pool).add(key, new_sets.cohort)
+        if old_sets and not old_sets.pool.in_use:
+            del self.pools[old_sets.plan.nodes]
         if new:
             self.services[key] = new
-            self.claims.add(_claimed(new), key)
-            self.hosted.add(_hosts(new), key)
-            if new.sets:
-                self._keep_pool(new.sets.pool)
-                new.sets.pool.add(key, new.policy)
         else:
             del self.services[key]
-        if old and old.sets and not old.sets.pool.in_use:
-            self._drop_pool(old.sets.pool)
-
-    def _new_pool(self, selector: Selector) -> Pool:
-        pool = Pool(selector)
-        for name, standing in self._standings.items():
-            if standing.member and selector.matches(self.nodes[name].labels):
-                pool.members.put(name, standing.member)
-                pool.available.put(name, standing.available)
-        return pool
-
-    def _keep_pool(self, pool: Pool) -> None:
-        if pool.selector not in self._pools:
-            self._pools[pool.selector] = pool
-            self._pools_by_member.add(pool.members, pool)
-            self._pools_by_label.add(pool.selector.constraints, pool)
-
-    def _drop_pool(self, pool: Pool) -> None:
-        del self._pools[pool.selector]
-        self._pools_by_member.remove(pool.members, pool)
-        self._pools_by_label.remove(pool.selector.constraints, pool)
+        self._observers.tell(lambda observer: observer.service_changed(key, old, new))
 
     # EndpointSlices
 
-    def put_slice(self, endpoints: EndpointSlice) -> None:
-        old = self.slices.get(endpoints.key)
-        if old != endpoints:
-            self.slices[endpoints.key] = endpoints
-            self._change_slice(endpoints.key, old.service if old else None, endpoints.service)
-
-    def delete_slice(self, key: Key) -> None:
-        if old := self.slices.pop(key, None):
-            self._change_slice(key, old.service, None)
-
-    def _change_slice(self, key: Key, old_owner: Key | None, new_owner: Key | None) -> None:
-        if old_owner:
-            self._slices_by_service.remove([old_owner], key)
-        if new_owner:
-            self._slices_by_service.add([new_owner], key)
+    def _change_slice(self, key: Key, new: EndpointSlice | None) -> None:
+        old = self.slices.pop(key, None)
+        if new:
+            self.slices[key] = new
+        if old == new:
+            return
+        old_owner, new_owner = old.service if old else None, new.service if new else None
+        self._slices_by_service.remove(filter(None, [old_owner]), key)
+        self._slices_by_service.add(filter(None, [new_owner]), key)
         for owner in filter(None, {old_owner, new_owner}):
-            view = self.services.get(owner)
-            if view and view.sets and view.sets.ranking:
-                tiers = self._tiers(owner)
-                if tiers != view.sets.ranking.tiers:
-                    sets = Sets(view.sets.pool, Ranking(view.sets.pool, tiers))
-                    self._reindex(owner, view, View(view.service, view.policy, sets))
+            if (view := self.services.get(owner)) and view.sets:
+                before = _outline(view.sets)
+                self._swap(
+                    owner, old if owner == old_owner else None, new if owner == new_owner else None
+                )
+                if _outline(view.sets) != before:
                     self._announce([owner])
 
-    def _tiers(self, service: Key) -> dict[str, Tier]:
-        best: dict[str, Tier] = {}
-        for key in self._slices_by_service[service]:
-            for node, tier in self.slices[key].tiers.items():
-                if node not in best or tier < best[node]:
-                    best[node] = tier
-        return best
+    def _swap(self, owner: Key, old: EndpointSlice | None, new: EndpointSlice | None) -> None:
+        with self._changing_backends(owner) as backends:
+            for name in backends.swap(old, new):
+                backends.locate(name, self.index.bit(name))
+                (self.hosted.add if name in backends.by_node else self.hosted.remove)([name], owner)
+        self._note_stand_in(owner, backends)
 
-    def _announce(self, *groups: Collection[Key]) -> None:
-        if self._observers and (services := {key for group in groups for key in group}):
-            for observer in self._observers:
-                observer.sets_changed(services)
+    @contextmanager
+    def _changing_backends(self, key: Key) -> Iterator[Backends]:
+        """A Service changes cohort when it gains its first working endpoint, or loses its last."""
+        sets = self.sets(key)
+        before = sets.cohort
+        yield sets.backends
+        if (after := sets.cohort) != before:
+            sets.pool.remove(key, before)
+            sets.pool.add(key, after)
+
+    def _note_stand_in(self, key: Key, backends: Backends | None) -> None:
+        (self.stand_ins.add if backends and backends.stand_in else self.stand_ins.discard)(key)
+
+    def _announce(self, services: Collection[Key]) -> None:
+        if services:
+            self._observers.tell(lambda observer: observer.sets_changed(services))
 
 
-def _claimed(view: View) -> Iterable[str]:
-    return view.policy.dns.names if view.policy.dns else ()
+def changed_labels(old: Node, new: Node) -> Collection[str]:
+    if old.labels == new.labels:
+        return ()
+    return {key for key, _ in old.labels.items() ^ new.labels.items()}
 
 
-def _hosts(view: View) -> Iterable[str]:
-    return view.sets.ranking.tiers if view.sets and view.sets.ranking else ()
+def _outline(sets: Sets) -> object:
+    """Everything about a Service's endpoints that shapes its sets."""
+    return sets.cohort or (sets.backends.hosts, sets.serving.bits)
+
+
+def _dns_names(view: View | None) -> Iterable[str]:
+    return view.plan.dns.names if view and view.plan.dns else ()

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from webhook._engine.plans import trimmed
 from webhook._files.document import BrokenFileError, Document
 from webhook._files.fitting import DAMAGE
 from webhook._files.json import read_json
@@ -166,8 +167,8 @@ def _to_utf8(data: bytes) -> tuple[bytes, bool]:
 
 
 def _check_annotations(service: Service) -> None:
-    """A Service keeps only the annotations that we read, so a note may still have its accents."""
-    for key, value in service.annotations.items():
+    """Only the annotations that we read count, so a note may still have its accents."""
+    for key, value in trimmed(service).annotations.items():
         if DAMAGE in value:
             cause = f"Service {service.key} has a byte that is not UTF-8 in {quoted(key, 80)}"
             raise BrokenFileError(None, cause)

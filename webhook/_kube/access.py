@@ -16,6 +16,7 @@ class Need(NamedTuple):
     namespace: str = ""
     name: str = ""
     subresource: str = ""
+    optional: bool = False  # the manifests grant it, but a server starts without it
 
     def describe(self, verb: str) -> str:
         resource = "/".join(filter(None, (self.resource.plural, self.subresource)))
@@ -23,8 +24,13 @@ class Need(NamedTuple):
         return " ".join(filter(None, (verb, resource, self.name, where)))
 
 
+def own_object(resource: Resource, namespace: str, name: str) -> list[Need]:
+    """The rights to keep one object. RBAC cannot limit `create` to a name."""
+    return [Need("create", resource, namespace), Need("get update", resource, namespace, name)]
+
+
 async def require_access(client: Client, needs: Iterable[Need]) -> None:
-    asked = [(verb, need) for need in needs for verb in need.verbs.split()]
+    asked = [(verb, need) for need in needs if not need.optional for verb in need.verbs.split()]
     await client.request("GET", "/version")  # an unreachable server fails once, not once per verb
     answers = await asyncio.gather(*(_allowed(client, verb, need) for verb, need in asked))
     missing = [

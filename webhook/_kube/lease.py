@@ -11,7 +11,6 @@ from typing import Any
 from webhook._kube.client import Client
 from webhook._kube.clock import Clock
 from webhook._kube.errors import ConflictError, KubeError
-from webhook._model import names
 from webhook._model.resources import LEASES, Json
 
 log = logging.getLogger(__name__)
@@ -24,11 +23,11 @@ _CALL_TIMEOUT = 3.0  # short enough that a dead connection costs one try, not th
 
 
 class Elector:
-    def __init__(self, client: Client, clock: Clock, namespace: str) -> None:
+    def __init__(self, client: Client, clock: Clock, namespace: str, name: str) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._client, self._clock = client, clock
-        self._namespace = namespace
-        self._path = LEASES.path(namespace, names.NAME)
+        self._namespace, self._name = namespace, name
+        self._path = LEASES.path(namespace, name)
         self._held_until = 0.0
         # Another's record and when it runs out, counted from when we first saw it.
         self._seen: Json | None = None
@@ -115,5 +114,5 @@ class Elector:
     async def _write(self, lease: Json | None, record: Json) -> None:
         """A compare-and-swap: `lease` carries the resourceVersion that was read."""
         method, path = ("PUT", self._path) if lease else ("POST", LEASES.path(self._namespace))
-        body = (lease or LEASES.new({"name": names.NAME})) | {"spec": record}
+        body = (lease or LEASES.new({"name": self._name})) | {"spec": record}
         await self._client.request(method, path, body, timeout=_CALL_TIMEOUT)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from webhook._model import names
 from webhook._model.resources import Json
 
 
@@ -18,23 +17,13 @@ def set_metadata(
         values = {key: value for key, value in wanted.items() if value is not None}
         return [{"op": "add", "path": f"/metadata/{field}", "value": values}] if values else []
     return [
-        {"op": "remove", "path": _pointer(field, key)}
+        {"op": "remove", "path": pointer(field, key)}
         if value is None
-        else {"op": "add", "path": _pointer(field, key), "value": value}
+        else {"op": "add", "path": pointer(field, key), "value": value}
         for key, value in wanted.items()
         if current.get(key) != value
     ]
 
 
-def release_from_gate(uid: str) -> list[Json]:
-    """Remove the exclude label, but only ours, and only from the node that we judged."""
-    label = _pointer("labels", names.EXCLUDE_LABEL)
-    return [
-        {"op": "test", "path": "/metadata/uid", "value": uid},
-        {"op": "test", "path": label, "value": names.GATE_VALUE},
-        {"op": "remove", "path": label},
-    ]
-
-
-def _pointer(field: str, key: str) -> str:
+def pointer(field: str, key: str) -> str:
     return f"/metadata/{field}/{key.replace('~', '~0').replace('/', '~1')}"

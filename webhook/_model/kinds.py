@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from webhook._model import resources, wire
+from webhook._model.daemon_sets import DAEMON_SET
 from webhook._model.resources import Resource
 from webhook._model.wire import Codec
 
@@ -15,9 +16,18 @@ class Kind(NamedTuple):
     optional: bool = False
 
 
+def _custom(resource: Resource, *, namespaced: bool = True) -> Kind:
+    return Kind(resource, wire.custom_codec(resource), namespaced, optional=True)
+
+
 # Any order gives the same snapshot. With Services last, each one's plan is resolved only once.
 KINDS = (
     Kind(resources.NODES, wire.NODE, namespaced=False),
     Kind(resources.ENDPOINT_SLICES, wire.ENDPOINT_SLICE),
+    Kind(resources.DAEMON_SETS, DAEMON_SET, optional=True),
+    _custom(resources.METALLB_POOLS),
+    _custom(resources.METALLB_L2_ADVERTISEMENTS),
+    _custom(resources.METALLB_BGP_ADVERTISEMENTS),
+    _custom(resources.CILIUM_L2_POLICIES, namespaced=False),
     Kind(resources.SERVICES, wire.SERVICE),
 )

@@ -1,4 +1,4 @@
-"""Nodes, Services and EndpointSlices, cut down to what the rules read.
+"""Kubernetes objects, cut down to what the rules read.
 
 A generated client model of a Node takes about 52 KiB; these take a few. None can be part of a
 reference cycle, so they stay out of the garbage collector's sight (`gc=False`), which keeps its
@@ -12,9 +12,12 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from webhook._model import names
+from webhook._model.resources import Resource
 
 LOAD_BALANCER = "LoadBalancer"
 NODE_PORT = "NodePort"
+IPV4, IPV6 = "IPv4", "IPv6"
+NO_EXECUTE = "NoExecute"
 
 
 class Key(NamedTuple):
@@ -27,20 +30,37 @@ class Key(NamedTuple):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
+class Taint(Struct, frozen=True, gc=False):
+    key: str
+    value: str = ""
+    effect: str = ""
+
+
 class Node(Struct, frozen=True, gc=False):
+    """Its health is as last reported. The readiness grace is the snapshot's to apply."""
+
     name: str
     uid: str = ""
     version: str = ""
     created: str = ""
     labels: Mapping[str, str] = {}
-    taints: frozenset[str] = frozenset()  # keys only: no rule reads a value or an effect
+    annotations: Mapping[str, str] = {}  # only nodeward's own
+    taints: tuple[Taint, ...] = ()
+    provider_id: str = ""
     unschedulable: bool = False
     deleting: bool = False
     ready: bool = False
     network_unavailable: bool = False
     internal_ips: tuple[str, ...] = ()
     external_ips: tuple[str, ...] = ()
-    allow_disruption: bool = False
+
+    @property
+    def key(self) -> Key:
+        return Key("", self.name)
+
+    @property
+    def alive(self) -> bool:
+        return self.ready and not self.network_unavailable
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -73,13 +93,15 @@ class Service(Struct, frozen=True, gc=False):
     created: str = ""
     deleting: bool = False
     labels: Mapping[str, str] = {}
-    annotations: Mapping[str, str] = {}  # only those that the rules read, without the stamp
+    annotations: Mapping[str, str] = {}  # without the stamp
     stamp: Stamp = Stamp()
     room_for_stamp: bool = True
     type: str = "ClusterIP"
     local: bool = False  # externalTrafficPolicy: Local
     load_balancer_class: str = ""
-    ip_families: tuple[str, ...] = ("IPv4",)
+    ip_families: tuple[str, ...] = ()  # a manifest that was never stored may name none
+    pod_selector: Mapping[str, str] = {}
+    allocates_node_ports: bool = True
     node_ports: tuple[tuple[str, int], ...] = ()  # protocol and port
     ingress: tuple[Ingress, ...] = ()
 
@@ -96,16 +118,77 @@ class Tier(IntEnum):
     UNREADY = 3
 
 
+class Endpoint(Struct, frozen=True, gc=False):
+    node: str  # empty if the slice does not say
+    pod: str  # likewise
+    family: str  # likewise
+    tier: Tier
+    working: bool  # both ready and serving
+
+
 class EndpointSlice(Struct, frozen=True, gc=False):
     key: Key
     service: Key | None
-    tiers: Mapping[str, Tier] = {}  # the best tier on each node
+    family: str = ""
+    has_ports: bool = True
+    endpoints: tuple[Endpoint, ...] = ()
+    # It holds only the dummy address of a Service that Cilium's own proxy answers.
+    stand_in: bool = False
 
 
-Object = Node | Service | EndpointSlice
+class Expression(Struct, frozen=True, gc=False):
+    """One entry of `matchExpressions` or `matchFields`."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] | None = None
+
+
+class NodeTerm(Struct, frozen=True, gc=False, rename="camel"):
+    match_expressions: tuple[Expression, ...] | None = None
+    match_fields: tuple[Expression, ...] | None = None
+
+
+class Toleration(Struct, frozen=True, gc=False):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class DaemonSet(Struct, frozen=True, gc=False):
+    key: Key
+    pod_labels: Mapping[str, str] = {}
+    node_selector: Mapping[str, str] = {}
+    affinity: tuple[NodeTerm, ...] | None = None  # the required terms, of which one must hold
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class CustomObject(Struct, frozen=True, gc=False):
+    """An object of a load balancer's own kind. Its provider knows what the spec means."""
+
+    resource: Resource
+    key: Key
+    labels: frozenset[tuple[str, str]] = frozenset()
+    spec: bytes = b"{}"  # JSON; with the labels as pairs, that makes the object hashable
+
+    def __str__(self) -> str:
+        return f"{self.resource.kind} {self.key}"
+
+
+Object = Node | Service | EndpointSlice | DaemonSet | CustomObject
 
 
 def is_newer(version: str, than: str) -> bool:
     """Whether one resourceVersion of an object came after another of the same object."""
     # They are decimal numbers with no leading zeros, and of no set width.
     return (len(version), version) > (len(than), than)
+
+
+def is_pending(known: Node | None, base_version: str) -> bool:
+    """Whether a write on top of `base_version` may be missing from what we know of a node.
+
+    Any newer version settles it: either that is the write, or the write has lost a race and the
+    API server will have it reviewed again.
+    """
+    return known is not None and not is_newer(known.version, base_version)

@@ -24,17 +24,19 @@ class Resource(NamedTuple):
         return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, **fields}
 
 
-def _resource(api_version: str, kind: str) -> Resource:
-    return Resource(api_version, kind, f"{kind.lower()}s")
+def _resource(api_version: str, kind: str, *, custom: bool = False) -> Resource:
+    return Resource(api_version, kind, f"{kind.lower()}s", custom)
 
 
 NODES = _resource("v1", "Node")
 SERVICES = _resource("v1", "Service")
+PODS = _resource("v1", "Pod")
 SECRETS = _resource("v1", "Secret")
 CONFIG_MAPS = _resource("v1", "ConfigMap")
 NAMESPACES = _resource("v1", "Namespace")
 SERVICE_ACCOUNTS = _resource("v1", "ServiceAccount")
 ENDPOINT_SLICES = _resource("discovery.k8s.io/v1", "EndpointSlice")
+DAEMON_SETS = _resource("apps/v1", "DaemonSet")
 LEASES = _resource("coordination.k8s.io/v1", "Lease")
 EVENTS = _resource("events.k8s.io/v1", "Event")
 ACCESS_REVIEWS = _resource("authorization.k8s.io/v1", "SelfSubjectAccessReview")
@@ -42,6 +44,12 @@ CRDS = _resource("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 DNS_ENDPOINTS = Resource("externaldns.k8s.io/v1alpha1", "DNSEndpoint", "dnsendpoints", custom=True)
 NODE_ELIGIBILITIES = Resource(
     "nodeward.io/v1alpha1", "NodeEligibility", "nodeeligibilities", custom=True
+)
+METALLB_POOLS = _resource("metallb.io/v1beta1", "IPAddressPool", custom=True)
+METALLB_L2_ADVERTISEMENTS = _resource("metallb.io/v1beta1", "L2Advertisement", custom=True)
+METALLB_BGP_ADVERTISEMENTS = _resource("metallb.io/v1beta1", "BGPAdvertisement", custom=True)
+CILIUM_L2_POLICIES = Resource(
+    "cilium.io/v2alpha1", "CiliumL2AnnouncementPolicy", "ciliuml2announcementpolicies", custom=True
 )
 WEBHOOK_CONFIGURATIONS = tuple(
     _resource("admissionregistration.k8s.io/v1", f"{phase}WebhookConfiguration")

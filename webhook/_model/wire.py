@@ -3,18 +3,33 @@
 msgspec skips the fields that are not declared here without building them.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from msgspec import Raw, Struct, field
+import msgspec
+from msgspec import UNSET, Raw, Struct, UnsetType, field
 
 from webhook._model import names
 from webhook._model.decoding import decoder
-from webhook._model.objects import EndpointSlice, Ingress, Key, Node, Service, Stamp, Tier
+from webhook._model.objects import (
+    CustomObject,
+    Endpoint,
+    EndpointSlice,
+    Ingress,
+    Key,
+    Node,
+    Service,
+    Stamp,
+    Taint,
+    Tier,
+)
+from webhook._model.resources import Resource
 
 # The API server refuses an object whose annotation keys and values total more than this.
 ANNOTATIONS_LIMIT = 256 * 1024
 _STAMP_SIZE = len(names.HASH) + len("v1:0123456789abcdef") + len(names.COUNT) + len("999999")
+_CILIUM_DUMMY = ["192.192.192.192"]
 
 
 class Shape(Struct, rename="camel", gc=False):
@@ -47,13 +62,10 @@ class WireObject(Shape):
     metadata: Metadata
 
 
-class _Taint(Shape):
-    key: str
-
-
 class _NodeSpec(Shape):
     unschedulable: bool = False
-    taints: list[_Taint] | None = None
+    taints: tuple[Taint, ...] | None = None
+    provider_id: str = field(default="", name="providerID")
 
 
 class _Condition(Shape):
@@ -87,6 +99,8 @@ class _ServiceSpec(Shape):
     load_balancer_class: str = ""
     ip_families: list[str] | None = None
     ports: list[_Port] | None = None
+    selector: dict[str, str] | None = None
+    allocate_load_balancer_node_ports: bool | None = None
 
 
 class _Ingress(Shape):
@@ -113,13 +127,27 @@ class _EndpointConditions(Shape):
     terminating: bool | None = None
 
 
+class _Reference(Shape):
+    kind: str = "Pod"
+    name: str = ""
+
+
 class _Endpoint(Shape):
+    addresses: list[str] | None = None
+    target_ref: _Reference | None = None
     node_name: str | None = None
     conditions: _EndpointConditions = field(default_factory=_EndpointConditions)
 
 
 class WireEndpointSlice(WireObject):
+    address_type: str = ""
+    # The API server always writes this key, so only a file written by hand leaves it unset.
+    ports: list[Shape] | UnsetType | None = UNSET
     endpoints: list[_Endpoint] | None = None
+
+
+class WireCustomObject(WireObject):
+    spec: Any = None
 
 
 def to_node(wire: WireNode) -> Node:
@@ -127,21 +155,22 @@ def to_node(wire: WireNode) -> Node:
     # "true" is what an unquoted True becomes in a JSON file written by hand.
     holds = {each.type for each in wire.status.conditions or () if each.status in ("True", "true")}
     addresses = wire.status.addresses or ()
-    allow = (metadata.annotations or {}).get(names.ALLOW_DISRUPTION, "")
+    annotations = (metadata.annotations or {}).items()
     return Node(
         name=metadata.name or metadata.generate_name,
         uid=metadata.uid,
         version=metadata.resource_version,
         created=metadata.creation_timestamp or "",
         labels=metadata.labels or {},
-        taints=frozenset([taint.key for taint in wire.spec.taints or ()]),
+        annotations={key: value for key, value in annotations if key.startswith(names.PREFIX)},
+        taints=wire.spec.taints or (),
+        provider_id=wire.spec.provider_id,
         unschedulable=wire.spec.unschedulable,
         deleting=metadata.deletion_timestamp is not None,
         ready="Ready" in holds,
         network_unavailable="NetworkUnavailable" in holds,
         internal_ips=tuple(sorted({a.address for a in addresses if a.type == "InternalIP"})),
         external_ips=tuple(sorted({a.address for a in addresses if a.type == "ExternalIP"})),
-        allow_disruption=allow.strip().lower() == "true",
     )
 
 
@@ -157,34 +186,48 @@ def to_service(wire: WireService) -> Service:
         created=metadata.creation_timestamp or "",
         deleting=metadata.deletion_timestamp is not None,
         labels=metadata.labels or {},
-        annotations={
-            key: value
-            for key, value in others.items()
-            if key.startswith(names.PREFIX) or key in names.FOREIGN_ANNOTATIONS
-        },
+        annotations=others,
         stamp=stamp,
         room_for_stamp=size + _STAMP_SIZE <= ANNOTATIONS_LIMIT,
         type=spec.type or "ClusterIP",
         local=spec.external_traffic_policy == "Local",
         load_balancer_class=spec.load_balancer_class,
-        ip_families=tuple(spec.ip_families or ("IPv4",)),
+        ip_families=tuple(map(_shared, spec.ip_families or ())),
+        pod_selector=spec.selector or {},
+        allocates_node_ports=spec.allocate_load_balancer_node_ports is not False,
         node_ports=tuple((p.protocol, p.node_port) for p in spec.ports or () if p.node_port),
         ingress=tuple(Ingress(i.ip, i.hostname) for i in wire.status.load_balancer.ingress or ()),
     )
 
 
 def to_endpoint_slice(wire: WireEndpointSlice) -> EndpointSlice:
-    tiers: dict[str, Tier] = {}
-    for endpoint in wire.endpoints or ():
-        if node := endpoint.node_name:
-            tier = _tier(endpoint.conditions)
-            tiers[node] = min(tier, tiers.get(node, tier))
     service = (wire.metadata.labels or {}).get(names.SERVICE_NAME_LABEL)
+    family, listed = _shared(wire.address_type), wire.endpoints or ()
+    endpoints = [
+        Endpoint(
+            _shared(each.node_name or ""),
+            each.target_ref.name if each.target_ref and each.target_ref.kind == "Pod" else "",
+            family,
+            _tier(each.conditions),
+            each.conditions.ready is not False and each.conditions.serving is not False,
+        )
+        for each in listed
+    ]
     return EndpointSlice(
         key=wire.metadata.key,
         service=Key(wire.metadata.namespace, service) if service else None,
-        tiers=tiers,
+        family=family,
+        has_ports=wire.ports is UNSET or bool(wire.ports),
+        endpoints=tuple(endpoints),
+        stand_in=[(each.addresses, each.node_name) for each in listed[:2]]
+        == [(_CILIUM_DUMMY, None)],
     )
+
+
+@functools.lru_cache(maxsize=8192)
+def _shared(text: str) -> str:
+    """One copy of a text that many objects repeat, such as a node's name in endpoints."""
+    return text
 
 
 def _tier(conditions: _EndpointConditions) -> Tier:
@@ -213,3 +256,12 @@ class Codec(Generic[W, M]):
 NODE = Codec(WireNode, to_node)
 SERVICE = Codec(WireService, to_service)
 ENDPOINT_SLICE = Codec(WireEndpointSlice, to_endpoint_slice)
+
+
+def custom_codec(resource: Resource) -> Codec[WireCustomObject, CustomObject]:
+    def convert(wire: WireCustomObject) -> CustomObject:
+        labels = frozenset((wire.metadata.labels or {}).items())
+        spec = msgspec.json.encode({} if wire.spec is None else wire.spec)
+        return CustomObject(resource, wire.metadata.key, labels, spec)
+
+    return Codec(WireCustomObject, convert)

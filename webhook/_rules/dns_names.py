@@ -1,4 +1,4 @@
-"""DNS names: their syntax, and which of them a Service may claim."""
+"""DNS names: their syntax, and which of them a Service may ask for."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -7,7 +7,7 @@ import ipaddress
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from webhook._model.objects import NODE_PORT, Node, Service
+from webhook._model.objects import IPV4, NODE_PORT, Node, Service
 from webhook._rules.dns_names import DnsSettings, is_dns_name, normalize
 from webhook._rules.policy import DEFAULT_TTL, Access
 
@@ -104,7 +104,8 @@ def _srv_records(service: Service, name: str, ttl: int, settings: DnsSettings) -
 
 
 def _record_types(service: Service) -> list[str]:
-    return [kind for family, kind in _RECORD_TYPES.items() if family in service.ip_families]
+    families = service.ip_families or (IPV4,)
+    return [kind for family, kind in _RECORD_TYPES.items() if family in families]
 
 
 def _choose(

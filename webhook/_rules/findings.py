@@ -5,11 +5,12 @@ has 4,096 characters of them. Eight lines of 256 stay clear of that, with room f
 """
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import StrEnum
 
 from webhook._model import names
 from webhook._model.objects import Key, Tier
-from webhook._rules.risk import Effect, Minimum, Tally
+from webhook._rules.risk import Effect, Minimum, State, Tally
 from webhook._rules.text import counted, first_few, one_line, quoted
 
 MAX_WARNINGS = 8
@@ -33,79 +34,139 @@ def node_phrase(name: str) -> str:
 
 
 def shortfall(tally: Tally, minimum: Minimum) -> str:
-    """What a Service that is empty or at risk has: it follows "has" or "would have"."""
-    if not tally.eligible:
-        return "no eligible nodes"
+    """What a Service whose eligible set is at risk has. It follows "has" or "would have"."""
     below = f"below its minimum of {minimum.nodes}"
-    if tally.tier is Tier.READY:
-        return f"{counted(tally.eligible, 'eligible node')}, {below}"
-    fallback = f"only {_FALLBACKS[tally.tier]} endpoints, on {counted(tally.eligible, 'node')}"
-    return f"{fallback}: no node with a ready one, {below}" if minimum.nodes else fallback
+    match minimum.forecast(tally):
+        case State.EMPTY:
+            return "no eligible nodes"
+        case State.UNREADY:
+            where = f"{_FALLBACKS[tally.tier]} endpoints, on {counted(tally.eligible, 'node')}"
+            return f"only {where}: no node with a ready one, {below}"
+    return f"{counted(tally.eligible, 'eligible node')}, {below}"
+
+
+def serving_shortfall(tally: Tally, minimum: Minimum) -> str:
+    """Likewise for a Service that too few nodes serve."""
+    if tally.serving:
+        return f"{counted(tally.serving, 'serving node')}, below its minimum of {minimum.nodes}"
+    return "no serving nodes"
+
+
+def still_served(tally: Tally) -> str:
+    """An ending that keeps bad news of the eligible set from reading as an outage."""
+    return f"; it is still served by {counted(tally.serving, 'node')}" if tally.serving else ""
 
 
 def node_warnings(node: str, cause: str, effects: Iterable[Effect]) -> list[str]:
-    """Warnings for a change that takes `node` out of eligible sets. `cause` follows its name."""
-    emptied, degraded, short, unharmed = [], [], [], []
-    total = 0
+    """Warnings for a change that takes `node` out of some sets. `cause` follows its name."""
+    harms: dict[_Harm, list[Effect]] = {}
+    leaving, unserved = [], []
     for effect in effects:
-        if not effect.loses_node:
-            continue
-        total += len(effect.services)
-        if not effect.after.eligible:
-            emptied.append(effect)
-        elif effect.after.tier > effect.before.tier:
-            degraded.append(effect)
-        elif effect.breach:
-            short.append(effect)
+        if effect.loses_node:
+            leaving.append(effect)
+        elif effect.after.serving < effect.before.serving:
+            unserved.append(effect)
         else:
-            unharmed.append(effect)
+            continue
+        if harm := _harm(effect):
+            harms.setdefault(harm, []).append(effect)
 
     subject = node_phrase(node)
-    lines = (
-        _harms(f"{subject} {cause}", emptied, degraded, short)
-        if emptied or degraded or short
-        else []
-    )
-    if unharmed:
-        # The example is the Service with the fewest nodes left.
-        first = min(unharmed, key=lambda effect: (effect.after.eligible, effect.services[0]))
-        example = f"{first.services[0]} {first.before.eligible} -> {first.after.eligible}"
-        rest = f", and {total - 1} more" if total > 1 else ""
-        lines.append(
-            f"{subject} leaves the eligible nodes of {counted(total, 'Service')} ({example}{rest})"
-        )
+    lines = _spell_out(harms, f": {subject} {cause}") if harms else []
+    if summary := _summary(leaving, lambda tally: tally.eligible):
+        lines.append(f"{subject} leaves the eligible nodes of {summary}")
+    elif summary := _summary(unserved, lambda tally: tally.serving):
+        lines.append(f"{subject} stops serving {summary}")
     return lines
 
 
-def _harms(
-    cause: str, emptied: list[Effect], degraded: list[Effect], short: list[Effect]
-) -> list[str]:
+class _Harm(StrEnum):
+    """Worst first. Each value is the wording for many Services at once."""
+
+    OUTAGE = "would have no serving nodes"
+    FEW_SERVING = "would each have fewer serving nodes than its minimum"
+    EMPTY = "would have no eligible nodes"
+    UNREADY = "would fall back to endpoints that are not ready"
+    FEW_ELIGIBLE = "would each be below its minimum"
+
+
+_FORECAST_HARMS = {
+    State.EMPTY: _Harm.EMPTY,
+    State.UNREADY: _Harm.UNREADY,
+    State.BELOW_MINIMUM: _Harm.FEW_ELIGIBLE,
+}
+
+
+def _harm(effect: Effect) -> _Harm | None:
+    if effect.short_of_serving:
+        return _Harm.FEW_SERVING if effect.after.serving else _Harm.OUTAGE
+    if effect.loses_node and effect.after.ready < effect.minimum.nodes:
+        return _FORECAST_HARMS[effect.minimum.forecast(effect.after)]
+    return None
+
+
+def _spell_out(harms: dict[_Harm, list[Effect]], because: str) -> list[str]:
     """A line for each Service while there is room, and otherwise one for all that fare alike."""
-    kinds = [
-        (emptied, "would have no eligible nodes", f": {cause}"),
-        (degraded, "would fall back to endpoints that are not ready", ""),
-        (short, "would each be below its minimum", ""),
-    ]
-    kinds = [kind for kind in kinds if kind[0]]
     lines: list[str] = []
-    for position, (effects, fate, because) in enumerate(kinds, start=1):
+    for position, harm in enumerate(filter(harms.__contains__, _Harm), start=1):
+        effects, cause = harms[harm], because if harm in (_Harm.OUTAGE, _Harm.EMPTY) else ""
         total = count_services(effects)
-        if total <= _SPELLED_OUT - len(lines) - (len(kinds) - position):
+        if total <= _SPELLED_OUT - len(lines) - (len(harms) - position):
             lines += [
-                f"Service {key} would have {shortfall(effect.after, effect.minimum)}{because}"
-                for key, effect in _by_name(effects)
+                f"Service {key} would have {_fate(harm, effect, cause)}"
+                for key, effect in by_name(effects)
             ]
         else:
-            lines.append(f"{total} Services {fate} ({name_services(effects)}){because}")
+            alarming = harm in (_Harm.EMPTY, _Harm.UNREADY)
+            served = alarming and all(effect.after.serving for effect in effects)
+            ending = "; all are still served" if served else ""
+            lines.append(f"{total} Services {harm} ({name_services(effects)}){cause}{ending}")
     return lines
 
 
-def denial(node: str, breaches: Sequence[Effect], pending: Sequence[str]) -> str:
-    key, effect = next(_by_name(breaches))
+def _fate(harm: _Harm, effect: Effect, cause: str) -> str:
+    after, minimum = effect.after, effect.minimum
+    if harm is _Harm.OUTAGE and effect.loses_node and not after.eligible:
+        return f"no serving nodes and no eligible nodes{cause}"
+    if harm in (_Harm.OUTAGE, _Harm.FEW_SERVING):
+        return serving_shortfall(after, minimum) + cause
+    ending = "" if harm is _Harm.FEW_ELIGIBLE else still_served(after)
+    return shortfall(after, minimum) + cause + ending
+
+
+def _summary(effects: Sequence[Effect], count: Callable[[Tally], int]) -> str | None:
+    """How many Services lose the node, unless the lines above have named them all."""
+    if not (unharmed := [effect for effect in effects if not _harm(effect)]):
+        return None
+    # The example is the Service with the fewest nodes left.
+    first = min(unharmed, key=lambda effect: (count(effect.after), effect.services[0]))
+    total = count_services(effects)
+    example = f"{first.services[0]} {count(first.before)} -> {count(first.after)}"
+    rest = f", and {total - 1} more" if total > 1 else ""
+    return f"{counted(total, 'Service')} ({example}{rest})"
+
+
+def possible_harm(effects: Sequence[Effect], because: str) -> str:
+    """For breaches that depend on Pods, which nodeward does not watch."""
+    key, worst = min(by_name(effects), key=lambda pair: pair[1].after.serving)
+    words = serving_shortfall if worst.short_of_serving else shortfall
+    others = count_services(effects) - 1
+    rest = f", and {counted(others, 'other Service')} may fall short" if others else ""
+    return f"Service {key} may have {words(worst.after, worst.minimum)}{rest}: {because}"
+
+
+def denial(node: str, breaches: Sequence[Effect], remedy: str, pending: Sequence[str]) -> str:
+    key, effect = worst_breach(breaches)
+    before, after = effect.before, effect.after
+    if not effect.short_of_serving:
+        fate = f"go from {before.ready} to {counted(after.ready, 'eligible node')},"
+    elif after.serving:
+        fate = f"go from {before.serving} to {counted(after.serving, 'serving node')},"
+    else:
+        fate = f"have no serving nodes, down from {before.serving} and"
     message = (
-        f"Service {key} would go from {effect.before.ready} to"
-        f" {counted(effect.after.ready, 'eligible node')},"
-        f" below its minimum of {effect.minimum.nodes} ({names.MIN_ELIGIBLE_NODES})"
+        f"Service {key} would {fate} below its minimum of {effect.minimum.nodes}"
+        f" ({names.MIN_ELIGIBLE_NODES})"
     )
     if others := count_services(breaches) - 1:
         message += f"; so would {counted(others, 'other Service')}"
@@ -113,10 +174,16 @@ def denial(node: str, breaches: Sequence[Effect], pending: Sequence[str]) -> str
         nodes = first_few(sorted(pending), len(pending), _LIST_WIDTH)
         message += f"; this counts {counted(len(pending), 'pending reservation')} ({nodes})"
     return one_line(
-        f"{message}. Add or restore a node first, lower the minimum, or override with:"
+        f"{message}. {remedy.capitalize()} first, lower the minimum, or override with:"
         f" kubectl annotate node {node} {names.ALLOW_DISRUPTION}=true",
         1024,
     )
+
+
+def worst_breach(breaches: Sequence[Effect]) -> tuple[Key, Effect]:
+    """An outage comes before any other breach, and then the order is by name."""
+    worst = min(breaches, key=lambda effect: (effect.after.serving > 0, effect.services[0]))
+    return worst.services[0], worst
 
 
 def false_exclude_label(node: str) -> str:
@@ -142,10 +209,10 @@ def count_services(effects: Iterable[Effect]) -> int:
 
 
 def name_services(effects: Sequence[Effect], width: int = _LIST_WIDTH) -> str:
-    return first_few((str(key) for key, _ in _by_name(effects)), count_services(effects), width)
+    return first_few((str(key) for key, _ in by_name(effects)), count_services(effects), width)
 
 
-def _by_name(effects: Iterable[Effect]) -> Iterator[tuple[Key, Effect]]:
+def by_name(effects: Iterable[Effect]) -> Iterator[tuple[Key, Effect]]:
     """Lazily, because one effect can stand for thousands of Services."""
 
     def pairs(effect: Effect) -> Iterator[tuple[Key, Effect]]:

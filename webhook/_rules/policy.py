@@ -1,21 +1,21 @@
-"""What a Service asks of nodeward, read from its spec and annotations."""
+"""What a Service asks of nodeward in its `nodeward.io/` annotations."""
 
 import difflib
-import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from webhook._model import names
-from webhook._model.objects import LOAD_BALANCER, NODE_PORT, Service
+from webhook._model.objects import Service
 from webhook._rules import selectors
 from webhook._rules.dns_names import is_dns_name, split_names
 from webhook._rules.durations import parse_duration
-from webhook._rules.risk import Minimum
-from webhook._rules.selectors import Selector, SelectorError
+from webhook._rules.filters import parse_selector
+from webhook._rules.risk import UNKNOWN_MINIMUM, Minimum
+from webhook._rules.selectors import Selector
 from webhook._rules.settings import RuleSettings, Scope
 from webhook._rules.text import one_line, quoted
 
@@ -24,13 +24,6 @@ MAX_DNS_NAMES = 32
 _MAX_TTL = 2**31 - 1  # RFC 2181, section 8
 _MAX_UNKNOWN_KEYS = 8  # a typo is one or two; each costs a fuzzy search
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,9}")
-
-_DIALECTS = {
-    names.NODE_SELECTOR: selectors.parse_kubernetes,
-    names.HETZNER_NODE_SELECTOR: selectors.parse_kubernetes,
-    names.AWS_NODE_LABELS: selectors.parse_aws,
-    names.OPENSTACK_NODE_SELECTOR: selectors.parse_openstack,
-}
 
 T = TypeVar("T")
 
@@ -60,82 +53,37 @@ class Policy(Struct, frozen=True, gc=False):
     """None stands for a value that cannot be read: what depends on it must stay as it is."""
 
     ignored: bool = False
-    covered: bool = False
-    local: bool = False
-    selector: Selector | None = None
+    selector: Selector | None = Selector()
+    provider: str | None = ""  # empty means that it is detected
     scope: Scope | None = None
     minimum: Minimum = Minimum()
     dns: DnsRequest | None = None  # here None means that the Service asks for no records
     problems: tuple[Problem, ...] = ()
 
-    def defines_same_set(self, other: "Policy") -> bool:
-        mine = (self.covered, self.local, self.selector, self.scope)
-        return mine == (other.covered, other.local, other.selector, other.scope)
 
-    def cannot_read(self, annotation: str) -> bool:
-        return any(problem.annotation == annotation for problem in self.problems)
-
-
-_IGNORED = Policy(ignored=True)
-_UNCOVERED = Policy()
-
-
-def read_policy(service: Service, rules: RuleSettings) -> Policy:
-    through_nodes = service.type in (NODE_PORT, LOAD_BALANCER) and not _targets_pods(service)
-    if not through_nodes and not service.annotations:
-        return _UNCOVERED
-
+def read_policy(service: Service, rules: RuleSettings, providers: Collection[str]) -> Policy:
+    """`providers` are the names that `nodeward.io/provider` may take."""
+    if service.load_balancer_class in rules.ignored_classes:
+        return Policy(ignored=True)
+    if not service.annotations:
+        return Policy(scope=rules.hash_scope)
     reader = _Reader(service)
     ignore = reader.read(names.IGNORE, _boolean, False)
-    if ignore or service.load_balancer_class in rules.ignored_classes:
-        return _IGNORED
-    # The stamp is the only record of what an unreadable `ignore` said before.
-    ignored = ignore is None and service.stamp.hash is None
-    covered = through_nodes and not ignored
-
-    selector = reader.selector(foreign=covered)
+    if ignore:
+        return Policy(ignored=True)
+    selector = reader.read(names.NODE_SELECTOR, _selector, Selector())
+    provider = reader.read(names.PROVIDER, lambda text: _one_of(text, providers), "")
     scope = reader.read(names.HASH_SCOPE, _scope, rules.hash_scope)
-    minimum = reader.read(names.MIN_ELIGIBLE_NODES, _minimum, Minimum()) or Minimum()
+    minimum = reader.read(names.MIN_ELIGIBLE_NODES, _minimum, Minimum()) or UNKNOWN_MINIMUM
     dns = reader.dns()
     reader.unknown_keys()
-    if not covered:
-        return Policy(ignored=ignored, problems=tuple(reader.problems))
-    if not service.room_for_stamp:
-        message = f"its annotations are too close to the 256 KiB limit to add {names.HASH}"
-        reader.problems.append(Problem(names.HASH, message, unreadable=False))
-    return Policy(
-        covered=True,
-        local=service.local,
-        selector=selector,
-        scope=scope,
-        minimum=minimum,
-        dns=dns,
-        problems=tuple(reader.problems),
-    )
+    # The stamp is the only record of what an unreadable `ignore` said before.
+    ignored = ignore is None and service.stamp.hash is None
+    return Policy(ignored, selector, provider, scope, minimum, dns, tuple(reader.problems))
 
 
-def has_stale_ingress(service: Service, policy: Policy) -> bool:
-    return bool(service.ingress) and service.type != LOAD_BALANCER and not policy.ignored
-
-
-def released_addresses(old: Service, new: Service, policy: Policy) -> list[str]:
-    """The load balancer addresses that a Service gives up by changing its type."""
-    leaves = old.type == LOAD_BALANCER and new.type != LOAD_BALANCER and not policy.ignored
-    return old.ingress_addresses if leaves else []
-
-
-def cloud_selector(service: Service) -> Selector:
-    """The part of a readable selector that a cloud controller knows of: all but our own."""
-    keys = (_DIALECTS.keys() & service.annotations.keys()) - {names.NODE_SELECTOR}
-    return _all_of(*(_parse_selector(key, service.annotations[key]) for key in keys))
-
-
-def _targets_pods(service: Service) -> bool:
-    """An AWS load balancer in IP mode sends traffic straight to Pods."""
-    return service.type == LOAD_BALANCER and (
-        service.annotations.get(names.AWS_TARGET_TYPE, "").strip() == "ip"
-        or service.annotations.get(names.AWS_LOAD_BALANCER_TYPE, "").strip() == "nlb-ip"
-    )
+def unreadable(key: str, value: str, why: object) -> Problem:
+    return Problem(key, f"{key} {quoted(value, 40)} is unreadable: {why}")
 
 
 class _Reader:
@@ -154,18 +102,6 @@ class _Reader:
         except ValueError as error:
             self._unreadable(key, value, str(error))
             return None
-
-    def selector(self, *, foreign: bool) -> Selector | None:
-        parts = []
-        readable = True
-        for key in _DIALECTS if foreign else (names.NODE_SELECTOR,):
-            if (text := self._annotations.get(key)) is not None:
-                try:
-                    parts.append(_parse_selector(key, text))
-                except SelectorError as error:
-                    self._unreadable(key, text, str(error))
-                    readable = False
-        return _all_of(*parts) if readable else None
 
     def dns(self) -> DnsRequest | None:
         access = self.read(names.DNS_ACCESS, _access, Access.AUTOMATIC)
@@ -191,18 +127,17 @@ class _Reader:
             self.problems.append(Problem(key, message, unreadable=False))
 
     def _unreadable(self, key: str, value: str, why: str) -> None:
-        self.problems.append(Problem(key, f"{key} {quoted(value, 40)} is unreadable: {why}"))
+        self.problems.append(unreadable(key, value, why))
 
 
-# Many Services share a few selectors, and one write is read by two reviews and a watch.
-@functools.lru_cache(maxsize=256)
-def _parse_selector(annotation: str, text: str) -> Selector:
-    return Selector(_DIALECTS[annotation](text))
+def _selector(text: str) -> Selector:
+    return parse_selector(selectors.parse_kubernetes, text)
 
 
-@functools.lru_cache(maxsize=256)
-def _all_of(*parts: Selector) -> Selector:
-    return Selector(requirement for part in parts for requirement in part.constraints.items())
+def _one_of(text: str, choices: Collection[str]) -> str:
+    if text.lower() not in choices:
+        raise ValueError(f"use one of {', '.join(sorted(choices))}")
+    return text.lower()
 
 
 def _boolean(text: str) -> bool:

@@ -1,5 +1,6 @@
 """Why a node is not eligible. Warnings, Events, verdicts and the CLI share these tokens."""
 
+from collections.abc import Collection
 from enum import StrEnum
 
 from webhook._model import names
@@ -42,26 +43,38 @@ _PHRASES = {
 }
 
 
-def node_reasons(node: Node, rules: RuleSettings) -> tuple[Reason, ...]:
-    """The reasons that hold whatever the Service, in the order of the enum."""
+def node_reasons(node: Node, rules: RuleSettings, *, graced: bool = False) -> tuple[Reason, ...]:
+    """The reasons that hold whatever the Service, in the order of the enum.
+
+    A `graced` node is within its readiness grace, so its reported health does not count yet.
+    """
     reasons = []
-    if node.labels.get(names.EXCLUDE_LABEL, "false") not in _FALSE:
+    if is_excluded(node):
         reasons.append(Reason.EXCLUDED_BY_LABEL)
     if rules.exclude_unschedulable:
         if node.deleting:
             reasons.append(Reason.DELETING)
         if node.unschedulable:
             reasons.append(Reason.CORDONED)
-        if node.taints & rules.removal_taints:
+        if node.taints and taints_among(node, rules.removal_taints):
             reasons.append(Reason.REMOVAL_TAINT)
-    if node.taints & rules.startup_taints:
+    if node.taints and taints_among(node, rules.startup_taints):
         reasons.append(Reason.STARTUP_TAINT)
-    if rules.require_ready:
+    if rules.require_ready and not graced:
         if not node.ready:
             reasons.append(Reason.NOT_READY)
         if node.network_unavailable:
             reasons.append(Reason.NETWORK_UNAVAILABLE)
     return tuple(reasons)
+
+
+def taints_among(node: Node, keys: Collection[str]) -> list[str]:
+    """The keys of those of the node's taints that are in `keys`."""
+    return [taint.key for taint in node.taints if taint.key in keys]
+
+
+def is_excluded(node: Node) -> bool:
+    return node.labels.get(names.EXCLUDE_LABEL, "false") not in _FALSE
 
 
 def is_healthy(node: Node, rules: RuleSettings) -> bool:
@@ -78,5 +91,5 @@ def describe(reason: Reason, node: Node, rules: RuleSettings) -> str:
         return "is held by the join gate until it is healthy"
     if reason in (Reason.REMOVAL_TAINT, Reason.STARTUP_TAINT):
         keys = rules.removal_taints if reason is Reason.REMOVAL_TAINT else rules.startup_taints
-        return f"has the taint {one_line(min(node.taints & keys), 64)}"
+        return f"has the taint {one_line(min(taints_among(node, keys)), 64)}"
     return _PHRASES[reason]

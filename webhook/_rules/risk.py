@@ -1,6 +1,7 @@
-"""The one definition of "at risk" and "breach"."""
+"""The one definition of a Service's state, and of a breach."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -8,25 +9,56 @@ from msgspec import Struct
 from webhook._model.objects import Key, Tier
 
 
+class State(StrEnum):
+    OK = "OK"
+    EMPTY = "Empty"  # no eligible nodes
+    UNREADY = "Unready"  # Local, and no eligible node has a ready endpoint
+    BELOW_MINIMUM = "BelowMin"
+    NOT_SERVING = "NotServing"
+    INVALID = "Invalid"  # its nodes cannot be worked out
+
+
 class Tally(Struct, frozen=True, gc=False):
-    """The size of an eligible set."""
+    """The sizes of a Service's eligible and serving sets."""
 
     eligible: int
-    # The count held against the minimum. Falling back to unready endpoints is an outage.
-    ready: int
-    tier: Tier = Tier.READY  # of the endpoints behind a Local Service's nodes
+    serving: int
+    tier: Tier = Tier.READY  # of the endpoints behind a Local Service's eligible nodes
 
-    @classmethod
-    def of(cls, eligible: int, tier: Tier = Tier.READY) -> "Tally":
-        return cls(eligible, eligible if tier is Tier.READY else 0, tier)
+    @property
+    def ready(self) -> int:
+        """The eligible nodes that count against the minimum: those with ready endpoints."""
+        return self.eligible if self.tier is _READY else 0
+
+
+_READY = Tier.READY
 
 
 class Minimum(NamedTuple):
     nodes: int = 1
     declared: bool = False  # only a declared minimum is a budget
+    known: bool = True  # false while the annotation cannot be read
 
-    def at_risk(self, tally: Tally) -> bool:
-        return tally.ready < self.nodes
+    def forecast(self, tally: Tally) -> State:
+        """The state by the eligible set alone."""
+        if tally.ready >= self.nodes:
+            return State.OK
+        if not tally.eligible:
+            return State.EMPTY
+        return State.BELOW_MINIMUM if tally.ready else State.UNREADY
+
+    def is_outage(self, tally: Tally) -> bool:
+        """Whether no node serves a Service that should have one."""
+        return not tally.serving and self.nodes > 0
+
+    def state(self, tally: Tally) -> State:
+        forecast = self.forecast(tally)
+        if forecast is not State.OK or tally.serving >= self.nodes:
+            return forecast
+        return State.BELOW_MINIMUM if tally.serving else State.NOT_SERVING
+
+
+UNKNOWN_MINIMUM = Minimum(known=False)
 
 
 class Effect(Struct, frozen=True, gc=False):
@@ -40,8 +72,17 @@ class Effect(Struct, frozen=True, gc=False):
 
     @property
     def lowers(self) -> bool:
-        return self.after.ready < self.before.ready
+        return self.after.serving < self.before.serving or self.after.ready < self.before.ready
+
+    @property
+    def short_of_serving(self) -> bool:
+        """Whether it lowers the serving count, to under the minimum."""
+        return self.before.serving > self.after.serving < self.minimum.nodes
+
+    @property
+    def short_of_eligible(self) -> bool:
+        return self.after.ready < self.minimum.nodes and self.after.ready < self.before.ready
 
     @property
     def breach(self) -> bool:
-        return self.minimum.at_risk(self.after) and self.lowers
+        return (self.short_of_serving or self.short_of_eligible) and self.minimum.known

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from webhook._model.objects import Expression
 from webhook._rules.text import quoted
 
 MAX_SELECTOR_BYTES = 4096
@@ -106,6 +107,34 @@ def parse_openstack(text: str) -> list[Requirement]:
     """`k=v,k`, where no value or an empty one means that the key exists."""
     pairs = dict(_pairs(text))
     return [(k, _equals(v) if v else Constraint(required=True)) for k, v in pairs.items()]
+
+
+def from_fields(
+    labels: Mapping[str, str] | None, expressions: Iterable[Expression] | None
+) -> Selector:
+    """A selector as objects spell it, in `matchLabels` and `matchExpressions`."""
+    requirements = [(key, _equals(value)) for key, value in (labels or {}).items()]
+    return Selector(requirements + [(each.key, _constraint(each)) for each in expressions or ()])
+
+
+def _constraint(expression: Expression) -> Constraint:
+    match expression.operator, expression.values or ():
+        case "In", [_, *_] as values:
+            return Constraint(required=True, one_of=frozenset(values))
+        case "NotIn", [_, *_] as values:
+            return Constraint(none_of=frozenset(values))
+        case "Exists", []:
+            return Constraint(required=True)
+        case "DoesNotExist", []:
+            return Constraint(one_of=frozenset())
+        case "Gt", [bound] if _is_int64(bound):
+            return Constraint(required=True, within=range(int(bound) + 1, _MAX_INT64 + 1))
+        case "Lt", [bound] if _is_int64(bound):
+            return Constraint(required=True, within=range(int(bound)))
+    raise SelectorError(
+        f"the expression on {quoted(expression.key)} has an unknown operator,"
+        f" or the wrong values for {quoted(expression.operator)}"
+    )
 
 
 def label_key(text: str) -> str:

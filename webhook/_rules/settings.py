@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from webhook._model import names
+
 # These report something that nobody can stop, so a budget never denies them.
 UNSTOPPABLE_TAINTS = frozenset(
     {
@@ -14,11 +16,7 @@ UNSTOPPABLE_TAINTS = frozenset(
         "aws-node-termination-handler/scheduled-maintenance",
     }
 )
-REMOVAL_TAINTS = UNSTOPPABLE_TAINTS | {
-    "ToBeDeletedByClusterAutoscaler",
-    "karpenter.sh/disrupted",
-    "karpenter.sh/disruption",
-}
+REMOVAL_TAINTS = UNSTOPPABLE_TAINTS | names.KARPENTER_TAINTS | {names.AUTOSCALER_TAINT}
 STARTUP_TAINTS = frozenset(
     {"node.cloudprovider.kubernetes.io/uninitialized", "karpenter.sh/unregistered"}
 )
@@ -39,3 +37,4 @@ class RuleSettings:
     startup_taints: frozenset[str] = STARTUP_TAINTS
     ignored_classes: frozenset[str] = frozenset()
     hash_scope: Scope = Scope.ELIGIBLE
+    provider: str = ""  # for LoadBalancers; empty means that it is detected for each

@@ -1,1 +1,1 @@
-"""One small controller per thing that nodeward writes. They run only in the Lease's holder."""
+"""What features are built from: the controller, its queue, the writer and the Event recorder."""

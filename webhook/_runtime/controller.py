@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import ClassVar, Generic
 
-from webhook._engine.snapshot import Observer, Snapshot
+from webhook._engine.observers import Observer
 from webhook._kube.errors import ConflictError, KubeError, NotFoundError
 from webhook._kube.pacing import Backoff
+from webhook._runtime.context import Context
 from webhook._runtime.queue import K, WorkQueue
+from webhook._runtime.workers import QUEUE_DEPTH, Readings
 from webhook._runtime.writer import NotLeaderError
 
 log = logging.getLogger(__name__)
@@ -21,10 +23,11 @@ class Controller(Observer, ABC, Generic[K]):
     name: ClassVar[str]
     workers: ClassVar[int] = 2
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+    def __init__(self, context: Context) -> None:
+        self.context, self.snapshot = context, context.snapshot
+        self.writer, self.recorder = context.writer, context.recorder
         self.queue: WorkQueue[K] = WorkQueue()
-        self.crashes = 0
+        context.errors.setdefault(self.name, 0)
         self._retries: dict[K, Backoff] = {}
 
     @abstractmethod
@@ -35,6 +38,16 @@ class Controller(Observer, ABC, Generic[K]):
     async def reconcile(self, key: K) -> None:
         """Make one thing right, from the caches as they are now, whatever event woke us."""
 
+    async def prepare(self) -> None:
+        """Whatever must be done before the first reconcile. Changes meanwhile are queued."""
+
+    def failed(self, error: Exception) -> None:
+        self.context.errors[self.name] += 1
+        log.error("observing a change failed", exc_info=error, extra={"controller": self.name})
+
+    def readings(self) -> Readings:
+        return {QUEUE_DEPTH: {self.name: len(self.queue)}}
+
     def wake(self, keys: Collection[K]) -> None:
         self.queue.add(keys, express=len(keys) <= _FAN_OUT)
 
@@ -42,6 +55,7 @@ class Controller(Observer, ABC, Generic[K]):
         try:
             with self.snapshot.observed_by(self):
                 self.queue.add(self.everything())
+                await self.prepare()
                 async with asyncio.TaskGroup() as tasks:
                     for _ in range(self.workers):
                         tasks.create_task(self._work())
@@ -62,7 +76,7 @@ class Controller(Observer, ABC, Generic[K]):
                 log.warning("write failed; retrying", extra=fields | {"error": error})
                 self._retry(key)
             except Exception:
-                self.crashes += 1
+                self.context.errors[self.name] += 1
                 log.exception("reconcile failed; retrying", extra=fields)
                 self._retry(key)
             finally:

@@ -1,23 +1,8 @@
 """What the objects that nodeward creates have in common."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
-
-from webhook._kube.watch import Watch
 from webhook._model import names
-from webhook._model.objects import Key, Node, Service
-from webhook._model.resources import Json, Resource
-from webhook._model.wire import Codec, M
-
-
-class WatchFactory(Protocol):
-    def __call__(
-        self,
-        resource: Resource,
-        codec: Codec[Any, M],
-        put: Callable[[M], None],
-        delete: Callable[[Key], None],
-    ) -> Watch[M]: ...
+from webhook._model.objects import Node, Service
+from webhook._model.resources import Json
 
 
 def owned_metadata(owner: Service | Node) -> Json:
@@ -25,7 +10,7 @@ def owned_metadata(owner: Service | Node) -> Json:
     reference = {
         "apiVersion": "v1",
         "kind": type(owner).__name__,
-        "name": owner.key.name if isinstance(owner, Service) else owner.name,
+        "name": owner.key.name,
         "uid": owner.uid,
         "controller": True,
     }

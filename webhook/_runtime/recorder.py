@@ -1,4 +1,4 @@
-"""Sends Events. They are best effort, and never hold up the controller that records them."""
+"""Sends Events. They are best effort, and never hold up the feature that records them."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,8 @@ from webhook._model import names
 from webhook._model.objects import Key, Node, Service
 from webhook._model.resources import EVENTS, Json
 from webhook._rules.text import one_line
-from webhook._runtime.writer import NotLeaderError, Writer
+from webhook._runtime.workers import QUEUE_DEPTH, Readings
+from webhook._runtime.writer import Writer
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,8 @@ _ATTEMPTS = 4
 
 
 class EventReason(StrEnum):
+    NO_SERVING_NODES = "NoServingNodes"
+    SERVING_NODES_RESTORED = "ServingNodesRestored"
     NO_ELIGIBLE_NODES = "NoEligibleNodes"
     BELOW_MINIMUM = "BelowMinimum"
     ELIGIBLE_NODES_RESTORED = "EligibleNodesRestored"
@@ -35,6 +38,7 @@ class EventReason(StrEnum):
 
 
 _WARNINGS = {
+    EventReason.NO_SERVING_NODES,
     EventReason.NO_ELIGIBLE_NODES,
     EventReason.BELOW_MINIMUM,
     EventReason.INVALID_CONFIGURATION,
@@ -44,33 +48,38 @@ _WARNINGS = {
 class Recorder:
     name = "events"
 
-    def __init__(self, writer: Writer, instance: str) -> None:
-        self.waiting = 0  # queued or being sent
+    def __init__(self, writer: Writer, clock: Clock, instance: str) -> None:
+        self._waiting = 0  # queued or being sent
         self._backlog: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
-        self._writer, self._instance = writer, instance
+        self._writer, self._clock, self._instance = writer, clock, instance
 
     def record(self, subject: Service | Node, reason: EventReason, note: str) -> None:
         try:
             self._backlog.put_nowait(self._event(subject, reason, note))
-            self.waiting += 1
+            self._waiting += 1
         except asyncio.QueueFull:
             self._writer.writes[self.name, "dropped"] += 1
 
     async def record_when_spare(self, subject: Node, reason: EventReason, note: str) -> None:
         await self._send(self._event(subject, reason, note), spare=True)
 
+    def readings(self) -> Readings:
+        return {QUEUE_DEPTH: {self.name: self._waiting}}
+
     async def run(self) -> None:
         while True:
             await self._send(await self._backlog.get(), spare=False)
-            self.waiting -= 1
+            self._waiting -= 1
             await asyncio.sleep(0)
 
     async def _send(self, event: Json, *, spare: bool) -> None:
         path = EVENTS.path(event["metadata"]["namespace"])
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                with contextlib.suppress(ConflictError, NotLeaderError):
-                    await self._writer.send(self.name, "POST", path, event, spare=spare)
+                with contextlib.suppress(ConflictError):
+                    await self._writer.send(
+                        self.name, "POST", path, event, spare=spare, leader_only=False
+                    )
                 return
             except KubeError as error:
                 if not (error.overload and attempts_left):
@@ -78,7 +87,7 @@ class Recorder:
                     return
 
     def _event(self, subject: Service | Node, reason: EventReason, note: str) -> Json:
-        key = subject.key if isinstance(subject, Service) else Key("", subject.name)
+        key = subject.key
         if reason is EventReason.INVALID_CONFIGURATION:
             # Named for its content, so that a new leader does not say it again.
             suffix = hashlib.sha256(f"{subject.uid} {note}".encode()).hexdigest()[:16]
@@ -98,7 +107,7 @@ class Recorder:
             reason=reason.value,
             note=one_line(note, _MAX_NOTE_BYTES),
             action="Reconcile",
-            eventTime=Clock().micro_time(),
+            eventTime=self._clock.micro_time(),
             reportingController=names.NAME,
             reportingInstance=self._instance[:128],
         )

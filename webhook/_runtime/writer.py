@@ -1,12 +1,12 @@
-"""The one way out for a controller's writes: paced, counted, and only while we lead."""
+"""The one way out for a feature's writes: paced, counted, and as a rule only while we lead."""
 
 import asyncio
 import logging
-import time
 from collections import Counter
 from collections.abc import Callable
 
-from webhook._kube.client import JSON, Client
+from webhook._kube.client import JSON, Client, Reply
+from webhook._kube.clock import Clock
 from webhook._kube.errors import ConflictError, KubeError
 from webhook._kube.pacing import Backoff, RateLimit
 
@@ -19,10 +19,17 @@ class NotLeaderError(Exception):
 
 class Writer:
     def __init__(
-        self, client: Client, leading: Callable[[], bool], *, qps: float, dry_run: bool
+        self,
+        client: Client,
+        clock: Clock,
+        leading: Callable[[], bool],
+        *,
+        qps: float,
+        dry_run: bool,
     ) -> None:
         self.writes: Counter[tuple[str, str]] = Counter()  # by controller and result
         self._client, self._leading, self._dry_run = client, leading, dry_run
+        self._clock = clock
         self._limit = RateLimit(qps)
         # Back-off per object alone would send a struggling server one request for each of them.
         self._overload = Backoff(0.1, 4)
@@ -37,27 +44,28 @@ class Writer:
         content_type: str = JSON,
         *,
         spare: bool = False,
-    ) -> bool:
-        """Returns false under `--dry-run`. A `spare` write yields to all others."""
+        leader_only: bool = True,
+    ) -> Reply | None:
+        """Returns None under `--dry-run`. A `spare` write yields to all others."""
         if self._dry_run:
             log.info("dry run: not writing", extra={"method": method, "path": path, "body": body})
             self.writes[controller, "dry_run"] += 1
-            return False
+            return None
         await (self._limit.take_spare() if spare else self._limit.take())
-        if (pause := self._paused_until - time.monotonic()) > 0:
+        if (pause := self._paused_until - self._clock.monotonic()) > 0:
             await asyncio.sleep(pause)
-        if not self._leading():
+        if leader_only and not self._leading():
             raise NotLeaderError
         try:
-            await self._client.request(method, path, body, content_type=content_type)
+            reply = await self._client.request(method, path, body, content_type=content_type)
         except KubeError as error:
             self.writes[
                 controller, "conflict" if isinstance(error, ConflictError) else "error"
             ] += 1
             if error.overload:
                 pause = max(error.retry_after, self._overload.delay())
-                self._paused_until = time.monotonic() + pause
+                self._paused_until = self._clock.monotonic() + pause
             raise
         self._overload.reset()
         self.writes[controller, "ok"] += 1
-        return True
+        return reply

@@ -8,14 +8,13 @@ from webhook._model.resources import (
     DNS_ENDPOINTS,
     NAMESPACES,
     NODES,
+    PODS,
     SERVICES,
     Json,
-    Resource,
 )
 from webhook._sandbox.api import Api
 
 DOMAIN = "example.com"
-_PODS = Resource("v1", "Pod", "pods")
 
 # Enough for the API server to store what external-dns would read.
 DNS_ENDPOINT_CRD = CRDS.new(
@@ -120,8 +119,8 @@ def _service(
         status = {"status": {"loadBalancer": {"ingress": [{"ip": ingress}]}}}
         api.call("PATCH", f"{SERVICES.path(namespace, name)}/status", status)
 
-    pod = _PODS.new(metadata, spec={"nodeName": on, "containers": [{"name": name, "image": name}]})
-    api.call("POST", _PODS.path(namespace), pod)
+    pod = PODS.new(metadata, spec={"nodeName": on, "containers": [{"name": name, "image": name}]})
+    api.call("POST", PODS.path(namespace), pod)
     address = f"10.244.0.{node_port % 250}"
     running = {
         "phase": "Running",
@@ -129,4 +128,4 @@ def _service(
         "podIPs": [{"ip": address}],
         "conditions": ready_condition(True),
     }
-    api.call("PATCH", f"{_PODS.path(namespace, name)}/status", {"status": running})
+    api.call("PATCH", f"{PODS.path(namespace, name)}/status", {"status": running})

@@ -104,10 +104,15 @@ def _join(stage: Stage) -> None:
 
 
 def _last_node(stage: Stage) -> None:
-    stage.step("A Local Service with no declared minimum loses its last node")
+    stage.step("A cordon takes a Local Service's last eligible node, but its traffic still flows")
     with stage.hashes({"games/lobby": 0, "shop/web": 4, "shop/legacy": 4}):
-        stage.run("kubectl cordon worker-2", "games/lobby would have no eligible nodes")
+        stage.run(
+            "kubectl cordon worker-2", "games/lobby would have no eligible nodes", "still served"
+        )
     stage.run_once_true(_events("games", "lobby", "NoEligibleNodes"), "is cordoned")
+    stage.say("Deleting that node is what would really hurt.")
+    stage.run("kubectl delete node worker-2 --dry-run=server", "games/lobby", "no serving nodes")
+    stage.run("nodeward simulate delete worker-2", "no serving nodes", "Breach", exit_code=1)
 
 
 def _type_change(stage: Stage) -> None:

@@ -12,8 +12,8 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from webhook._model.errors import NodewardError
+from webhook._runtime.settings import Address
 from webhook._server.connection import Connection, Port
-from webhook._server.settings import Address
 
 log = logging.getLogger(__name__)
 

@@ -1,50 +1,56 @@
-"""Prometheus metrics. The parts keep plain counters; only this module knows their names."""
+"""Prometheus metrics: the process's own, those of each Service, and what features declare."""
 
 import asyncio
 import functools
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
+import importlib.metadata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import prometheus_client as prometheus
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import core
 
 from webhook._admission.review import Outcome
+from webhook._engine.snapshot import Snapshot
+from webhook._features.catalog import FEATURES
+from webhook._model import names
+from webhook._runtime.workers import CRD_AVAILABLE, QUEUE_DEPTH, Metric, Readings
 from webhook._server.replica import Replica
-from webhook._server.term import Term
 
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 1, 2)
+# OpenShift overwrites a label called `namespace`, so `service_namespace` repeats it.
+_SERVICE = "namespace service_namespace service"
 
-# Name, labels and help. A name that ends in `_total` is a counter; the others are gauges.
-_DECLARED = {
-    "reviews_total": ("webhook kind outcome", "Reviews answered."),
-    "bad_requests_total": ("", "Bodies that were not an AdmissionReview."),
-    "internal_errors_total": ("component", "Errors that nodeward worked around."),
-    "writes_total": ("controller result", "Writes by the controllers."),
-    "watch_restarts_total": ("resource reason", "Watches that ended early."),
-    "undecodable_objects_total": ("resource", "Objects that a watch skipped."),
-    "watch_staleness_seconds": ("resource", "Time since a cache was known to be current."),
-    "leader": ("", "1 while this replica holds the Lease."),
-    "certificate_expiry_timestamp_seconds": ("", "When the served certificate expires."),
-    "service_eligible_nodes": ("namespace service", "A covered Service's eligible nodes."),
-    "service_ready_nodes": ("namespace service", "Those that count against its minimum."),
-    "service_minimum_nodes": ("namespace service", "The minimum of a covered Service."),
-    "gate_held_seconds": ("node", "The age of a node that the join gate holds."),
-    "queue_depth": ("controller", "Work that is waiting, delayed or in hand."),
-    "webhook_reachable": ("webhook", "1 if the last dry-run probe was reviewed."),
-    "crd_available": ("resource", "1 once a custom resource has been listed."),
-    "dns_placeholder": ("namespace name", "1 for a DNSEndpoint that holds a placeholder."),
-}
-
-# By metric, the values at one moment, keyed by a label's value or by a tuple of them.
-Readings = dict[str, Mapping[Any, float]]
+_DECLARED = (
+    _BUILD := Metric("build_info", "version", "Always 1."),
+    _REVIEWS := Metric("reviews_total", "webhook kind outcome", "Reviews answered."),
+    _BAD := Metric("bad_requests_total", "", "Requests that were refused, or were no review."),
+    _ERRORS := Metric("internal_errors_total", "component", "Errors that nodeward worked around."),
+    _WRITES := Metric("writes_total", "controller result", "Writes by the controllers."),
+    _RESTARTS := Metric("watch_restarts_total", "resource reason", "Watches that ended early."),
+    _SKIPPED := Metric("undecodable_objects_total", "resource", "Objects that a watch skipped."),
+    _STALE := Metric(
+        "watch_staleness_seconds", "resource", "Time since a cache was known to be current."
+    ),
+    _LEADER := Metric("leader", "", "1 while this replica holds the Lease."),
+    _EXPIRY := Metric(
+        "certificate_expiry_timestamp_seconds", "", "When the served certificate expires."
+    ),
+    _SERVING := Metric("service_serving_nodes", _SERVICE, "The nodes that serve a Service now."),
+    _ELIGIBLE := Metric("service_eligible_nodes", _SERVICE, "A covered Service's eligible nodes."),
+    _READY := Metric("service_ready_nodes", _SERVICE, "Those that count against its minimum."),
+    _MINIMUM := Metric("service_minimum_nodes", _SERVICE, "The minimum of a covered Service."),
+    QUEUE_DEPTH,
+    CRD_AVAILABLE,
+    *(metric for feature in FEATURES for metric in feature.metrics),
+)
 
 
 class Metrics:
     def __init__(self, replica: Replica) -> None:
         self.bad_requests = 0
         self._replica = replica
+        self._version = importlib.metadata.version(names.NAME)
         self._reviews: Counter[tuple[str, str, Outcome]] = Counter()
         self._registry = prometheus.CollectorRegistry()
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -65,75 +71,63 @@ class Metrics:
     async def render(self) -> bytes:
         # Read on the event loop, where nothing changes under us. Format off it: with thousands of
         # Services that takes longer than a review should wait.
-        readings = self._process()
-        if self._replica.caches.current:  # better no figures than wrong ones
-            readings |= _cluster(self._replica)
-        if self._replica.term:
-            readings |= _leader(self._replica.term)
-        scrape = _Scrape(self._registry, readings)
+        replica = self._replica
+        sources = [self._process(), *(w.readings() for w in replica.workers + replica.controllers)]
+        if replica.caches.current:  # better no figures than wrong ones
+            sources.append(_services(replica.context.snapshot))
+            sources += (feature.readings() for feature in replica.features)
+        scrape = _Scrape(self._registry, sources)
         return await asyncio.to_thread(prometheus.generate_latest, scrape)
 
     def _process(self) -> Readings:
         replica, expires = self._replica, self._replica.tls.expires
-        errors = replica.crashes.copy()
-        if replica.term:
-            errors.update({each.name: each.crashes for each in replica.term.controllers})
-        errors["admission"] = sum(n for key, n in self._reviews.items() if Outcome.ERROR in key)
-        errors["certificate"] = replica.keeper.failures
-        errors["budget"] = replica.budget.failures if replica.budget else 0
+        failed_reviews = sum(n for key, n in self._reviews.items() if Outcome.ERROR in key)
         return {
-            "reviews_total": self._reviews.copy(),
-            "bad_requests_total": {(): self.bad_requests},
-            "internal_errors_total": errors,
-            "writes_total": replica.writer.writes.copy(),
-            "watch_restarts_total": replica.watch_stats.restarts.copy(),
-            "undecodable_objects_total": replica.watch_stats.undecodable.copy(),
-            "watch_staleness_seconds": {
-                w.resource.plural: w.silence for w in replica.caches.watches
+            _BUILD: {self._version: 1},
+            _REVIEWS: self._reviews,
+            _BAD: {(): self.bad_requests},
+            _ERRORS: {
+                **replica.context.errors,
+                "admission": failed_reviews,
+                "certificate": replica.keeper.failures,
             },
-            "leader": {(): replica.elector.held},
-            "certificate_expiry_timestamp_seconds": {(): expires.timestamp()} if expires else {},
+            _WRITES: replica.context.writer.writes,
+            _RESTARTS: replica.watch_stats.restarts,
+            _SKIPPED: replica.watch_stats.undecodable,
+            _STALE: {watch.resource.plural: watch.silence for watch in replica.caches.required},
+            _LEADER: {(): replica.elector.held},
+            _EXPIRY: {(): expires.timestamp()} if expires else {},
         }
 
 
-def _cluster(replica: Replica) -> Readings:
-    services, now = replica.snapshot.services, datetime.now(UTC)
-    tallies = {key: view.sets.tally for key, view in services.items() if view.sets}
+def _services(snapshot: Snapshot) -> Readings:
+    found = [
+        ((key.namespace, *key), sets.tally, sets.plan.minimum.nodes)
+        for key, view in snapshot.services.items()
+        if (sets := view.sets)
+    ]
     return {
-        "service_eligible_nodes": {key: tally.eligible for key, tally in tallies.items()},
-        "service_ready_nodes": {key: tally.ready for key, tally in tallies.items()},
-        "service_minimum_nodes": {key: services[key].policy.minimum.nodes for key in tallies},
-        "gate_held_seconds": {
-            name: (now - datetime.fromisoformat(node.created)).total_seconds()
-            for name, node in replica.snapshot.nodes.items()
-            if node.gated
-        },
-    }
-
-
-def _leader(term: Term) -> Readings:
-    depths = {each.name: len(each.queue) for each in term.controllers}
-    return {
-        "queue_depth": depths | {term.recorder.name: term.recorder.waiting},
-        "webhook_reachable": term.probe.reached,
-        "crd_available": {watch.resource.plural: watch.filled.is_set() for watch in term.watches},
-        "dns_placeholder": {
-            key: 1
-            for key, stored in (term.dns.stored.items() if term.dns else ())
-            if any(record.is_placeholder for record in stored.records)
-        },
+        _SERVING: {labels: tally.serving for labels, tally, _ in found},
+        _ELIGIBLE: {labels: tally.eligible for labels, tally, _ in found},
+        _READY: {labels: tally.ready for labels, tally, _ in found},
+        _MINIMUM: {labels: minimum for labels, _, minimum in found},
     }
 
 
 class _Scrape:
-    def __init__(self, registry: prometheus.CollectorRegistry, readings: Readings) -> None:
-        self._registry, self._readings = registry, readings
+    def __init__(self, registry: prometheus.CollectorRegistry, sources: Iterable[Readings]) -> None:
+        self._registry = registry
+        self._values: defaultdict[Metric, dict[Any, float]] = defaultdict(dict)
+        for readings in sources:
+            for metric, values in readings.items():
+                self._values[metric].update(values)
 
-    def collect(self) -> Iterator[Metric]:
+    def collect(self) -> Iterator[core.Metric]:
         yield from self._registry.collect()
-        for name, (labels, description) in _DECLARED.items():
-            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-            family = kind(f"nodeward_{name}", description, labels=labels.split())
-            for key, value in self._readings.get(name, {}).items():
+        for metric in _DECLARED:
+            counts = metric.name.endswith("_total")
+            kind = core.CounterMetricFamily if counts else core.GaugeMetricFamily
+            family = kind(f"nodeward_{metric.name}", metric.help, labels=metric.labels.split())
+            for key, value in self._values[metric].items():
                 family.add_metric(key if isinstance(key, tuple) else (key,), value)
             yield family

@@ -3,25 +3,23 @@
 import functools
 from collections import Counter
 from datetime import timedelta
+from typing import Any
 
-from webhook._admission.budget import Budget
-from webhook._admission.exemptions import Exemptions
-from webhook._admission.ledger import Ledger
-from webhook._admission.nodes import NodeValidator
 from webhook._admission.reviewer import Reviewer
-from webhook._admission.services import ServiceValidator
 from webhook._engine.snapshot import Snapshot
+from webhook._features.catalog import FEATURES
 from webhook._kube.client import Client
 from webhook._kube.clock import Clock
 from webhook._kube.lease import Elector
-from webhook._kube.watch import Caches, Watch, WatchStats
-from webhook._model.resources import ENDPOINT_SLICES, NODES, SERVICES
-from webhook._model.wire import ENDPOINT_SLICE, NODE, SERVICE
-from webhook._runtime.owned import WatchFactory
+from webhook._kube.watch import Caches, OptionalWatch, Watch, WatchStats
+from webhook._model.kinds import KINDS, Kind
+from webhook._model.resources import NODES
+from webhook._runtime.context import Context
+from webhook._runtime.recorder import Recorder
+from webhook._runtime.settings import Settings
+from webhook._runtime.workers import Worker, run_all
 from webhook._runtime.writer import Writer
 from webhook._server.grace import ReadinessGrace
-from webhook._server.settings import Settings
-from webhook._server.term import Term
 from webhook._tls.context import ServingContext
 from webhook._tls.keeper import Keeper, overlap, poll_period
 from webhook._tls.sources import FolderSource, SecretSource
@@ -32,41 +30,51 @@ class Replica:
     def __init__(self, settings: Settings, client: Client, tls: ServingContext) -> None:
         self.tls = tls
         self.stopping = False
-        self.term: Term | None = None
         self.watch_stats = WatchStats()
-        self.crashes: Counter[str] = Counter()  # of past terms' controllers
-        self._settings, self._client = settings, client
-        self._watch: WatchFactory = functools.partial(
-            Watch, client, timeout=settings.watch_timeout, stats=self.watch_stats
-        )
-
-        self.snapshot = snapshot = Snapshot(settings.rules)
-        grace = ReadinessGrace(snapshot, settings.not_ready_grace)
-        self.caches = Caches(
-            [
-                self._watch(NODES, NODE, grace.put, grace.delete),
-                self._watch(
-                    ENDPOINT_SLICES, ENDPOINT_SLICE, snapshot.put_slice, snapshot.delete_slice
-                ),
-                self._watch(SERVICES, SERVICE, snapshot.put_service, snapshot.delete_service),
-            ]
-        )
-        self.elector = Elector(client, Clock(), settings.namespace)
-        self.writer = Writer(
-            client, lambda: self.elector.held, qps=settings.kube_api_qps, dry_run=settings.dry_run
-        )
         self.keeper = _keeper(settings, client, tls)
-        self.budget = _budget(settings, client, snapshot) if settings.enforce else None
-        self.reviewer = Reviewer(
-            snapshot=snapshot,
-            caches=self.caches,
-            nodes=NodeValidator(snapshot, self.caches, self.budget),
-            services=ServiceValidator(
-                snapshot=snapshot, caches=self.caches, dns=settings.dns, enforce=settings.enforce
-            ),
-            gate=settings.gate_joining_nodes,
+        clock, snapshot = Clock(), Snapshot(settings.rules)
+        watching: dict[str, Any] = {"timeout": settings.watch_timeout, "stats": self.watch_stats}
+        grace = ReadinessGrace(snapshot, settings.not_ready_grace)
+
+        def watch(kind: Kind) -> Watch[Any]:
+            resource = kind.resource
+            put, delete = snapshot.put, functools.partial(snapshot.delete, resource)
+            if kind.optional:
+                report = functools.partial(snapshot.set_unreadable, resource)
+                return OptionalWatch(
+                    client, resource, kind.codec, put, delete, report=report, **watching
+                )
+            if resource is NODES:
+                return Watch(client, resource, kind.codec, grace.put, grace.delete, **watching)
+            return Watch(client, resource, kind.codec, put, delete, **watching)
+
+        self.caches = Caches([watch(kind) for kind in KINDS])
+        self.elector = Elector(client, clock, settings.namespace, settings.lease)
+        writer = Writer(
+            client,
+            clock,
+            lambda: self.elector.held,
+            qps=settings.kube_api_qps,
             dry_run=settings.dry_run,
         )
+        self.context = Context(
+            settings=settings,
+            clock=clock,
+            snapshot=snapshot,
+            caches=self.caches,
+            client=client,
+            writer=writer,
+            recorder=Recorder(writer, clock, self.elector.identity),
+            watch=functools.partial(Watch, client, **watching),
+            errors=Counter(),
+        )
+        self.features = [feature(self.context) for feature in FEATURES]
+        self.reviewer = Reviewer(
+            (feature.handlers() for feature in self.features), self.caches, dry_run=settings.dry_run
+        )
+        self.workers: list[Worker] = [self.context.recorder]
+        self.workers += (worker for feature in self.features for worker in feature.workers())
+        self.controllers: list[Worker] = []  # empty unless this replica leads
 
     def readiness(self) -> dict[str, bool]:
         # A stale cache is not here: with every replica unready, nobody would be told of it.
@@ -76,23 +84,20 @@ class Replica:
             "shutdown": not self.stopping,
         }
 
+    async def work(self) -> None:
+        """What every replica does beside answering reviews."""
+        await run_all(self.workers, self.context.errors)
+
     async def campaign(self) -> None:
         await self.elector.run(self._lead, fit=lambda: self.caches.current)
 
     async def _lead(self) -> None:
-        self.term = term = Term(
-            self._settings,
-            self._client,
-            self.snapshot,
-            self.writer,
-            self._watch,
-            self.elector.identity,
-        )
+        """Each spell as leader starts afresh from the caches."""
+        self.controllers = [each for feature in self.features for each in feature.controllers()]
         try:
-            await term.run()
+            await run_all(self.controllers, self.context.errors)
         finally:
-            self.term = None
-            self.crashes.update({each.name: each.crashes for each in term.controllers})
+            self.controllers = []
 
 
 def _keeper(settings: Settings, client: Client, tls: ServingContext) -> Keeper:
@@ -104,9 +109,3 @@ def _keeper(settings: Settings, client: Client, tls: ServingContext) -> Keeper:
     )
     trust = None if settings.no_inject_ca else Trust(client, overlap(lifetime))
     return Keeper(tls, source, trust, poll_period(lifetime))
-
-
-def _budget(settings: Settings, client: Client, snapshot: Snapshot) -> Budget:
-    exemptions = Exemptions(settings.exempt_user, settings.exempt_group)
-    ledger = Ledger(client, settings.namespace)
-    return Budget(snapshot, client, ledger, exemptions, advisory=settings.dry_run)

@@ -7,15 +7,15 @@ import logging
 import signal
 import socket
 
+from webhook._install.preflight import check_cluster
 from webhook._kube.client import connect
+from webhook._runtime.settings import Settings
 from webhook._server import logs
 from webhook._server.apps import health_app, metrics_app, webhook_app
 from webhook._server.connection import SMALL_BODY_BYTES, Port
 from webhook._server.listener import Listener, bind, with_loopback
 from webhook._server.metrics import Metrics
-from webhook._server.preflight import check_cluster
 from webhook._server.replica import Replica
-from webhook._server.settings import Settings
 from webhook._tls.context import ServingContext
 from webhook._tls.sources import FolderSource
 
@@ -89,7 +89,10 @@ async def _run(
         reviews = tasks.create_task(webhook.listen())
         for listener in others:
             tasks.create_task(listener.listen())
-        upkeep = [tasks.create_task(replica.caches.run()), tasks.create_task(replica.keeper.run())]
+        upkeep = [
+            tasks.create_task(job())
+            for job in (replica.caches.run, replica.keeper.run, replica.work)
+        ]
         campaign = tasks.create_task(_campaign(replica))
 
         received = await signals.get()

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 import click
 
 from webhook._model import names
+from webhook._providers.catalog import PROVIDERS
 from webhook._rules import selectors
 from webhook._rules.durations import parse_duration
 from webhook._rules.selectors import Selector
@@ -148,6 +149,11 @@ def rule_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         multiple=True,
         help="Leave Services of this loadBalancerClass alone. Repeatable.",
     )
+    @option(
+        "--provider",
+        type=click.Choice(list(PROVIDERS), case_sensitive=False),
+        help="The load balancer behind every LoadBalancer Service. Otherwise it is detected.",
+    )
     @functools.wraps(command)
     def with_rules(
         *,
@@ -157,6 +163,7 @@ def rule_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         no_exclude_unschedulable: bool,
         no_require_ready: bool,
         ignore_load_balancer_class: tuple[str, ...],
+        provider: str | None,
         **others: Any,
     ) -> Any:
         rules = RuleSettings(
@@ -166,6 +173,7 @@ def rule_flags(command: Callable[..., Any]) -> Callable[..., Any]:
             startup_taints=STARTUP_TAINTS.union(startup_taint),
             ignored_classes=frozenset(filter(None, ignore_load_balancer_class)),
             hash_scope=Scope(hash_scope),
+            provider=provider or "",
         )
         return command(rules=rules, **others)
 

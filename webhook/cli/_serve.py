@@ -8,8 +8,8 @@ import uvloop
 
 from webhook._rules.dns_names import NODE_NAME_FIELD, DnsSettings, is_dns_name, normalize
 from webhook._rules.text import quoted
+from webhook._runtime.settings import Address, Settings
 from webhook._server import logs
-from webhook._server.settings import Address, Settings
 from webhook.cli._options import (
     cert_lifetime,
     credentials,

@@ -9,14 +9,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 from click.core import ParameterSource
 
 from webhook._engine.snapshot import Snapshot
 from webhook._files.reading import Progress, read_objects
 from webhook._model.errors import NodewardError
-from webhook._model.objects import EndpointSlice, Node, Object, Service
-from webhook._model.wire import ENDPOINT_SLICE, NODE, SERVICE
+from webhook._model.objects import Service
 from webhook._rules.settings import RuleSettings
 from webhook._rules.text import counted, first_few
 from webhook.cli._cluster import with_cluster
@@ -53,11 +51,11 @@ class Source:
         """With `whole_cluster`, only -n narrows it: a node matters to every namespace."""
         # The collector would only slow down a short process that keeps what it builds.
         gc.disable()
+        snapshot = Snapshot(self.rules)
         try:
-            objects = (self._from_files if self.files else self._from_cluster)(whole_cluster)
+            (self._from_files if self.files else self._from_cluster)(snapshot, whole_cluster)
         except NodewardError as error:
             raise InputError(str(error)) from None
-        snapshot = _fill(Snapshot(self.rules), objects)
         if self.files and not snapshot.nodes:
             raise InputError(
                 "the input has no Nodes; add the output of `kubectl get nodes -o yaml`"
@@ -67,36 +65,36 @@ class Source:
         _point_out_gaps(snapshot)
         return snapshot
 
-    def _from_files(self, whole_cluster: bool) -> list[Object]:
+    def missing_from(self, snapshot: Snapshot) -> str | None:
+        """What makes a snapshot as a whole unfit to call any change safe."""
+        views = snapshot.services.values()
+        if not views:
+            namespace = self.narrowed_to(whole_cluster=True)
+            return "there are no Services" + (f" in namespace {namespace}" if namespace else "")
+        if self.files and not snapshot.slices and (local := _local_services(snapshot)):
+            return f"Local Services need their EndpointSlices ({first_few(local, len(local), 200)})"
+        return None
+
+    def _from_files(self, snapshot: Snapshot, whole_cluster: bool) -> None:
         only = self.narrowed_to(whole_cluster=whole_cluster)
+        services = []
         with _progress_bar() as progress:
-            objects = read_objects(self.files, self.namespace or "default", progress, warn)
-            return [
-                o
-                for o in objects
-                if not (only and isinstance(o, Service) and o.key.namespace != only)
-            ]
+            for each in read_objects(self.files, self.namespace or "default", progress, warn):
+                if not isinstance(each, Service):
+                    snapshot.put(each)
+                elif only in (None, each.key.namespace):
+                    services.append(each)
+        for service in services:  # last, so that each one's plan is resolved only once
+            snapshot.put(service)
 
-    def _from_cluster(self, whole_cluster: bool) -> list[Object]:
-        from webhook._kube.listing import items
-        from webhook._model.resources import ENDPOINT_SLICES, NODES, SERVICES
+    def _from_cluster(self, snapshot: Snapshot, whole_cluster: bool) -> None:
+        from webhook._kube.filling import fill
 
-        async def read(client: "Client") -> list[Object]:
+        async def read(client: "Client") -> None:
             default = "" if whole_cluster or self.all_namespaces else client.namespace
-            namespace = self.narrowed_to(whole_cluster=whole_cluster) or default
-            found: list[Object] = []
-            for path, codec in (
-                (NODES.path(), NODE),
-                (ENDPOINT_SLICES.path(namespace), ENDPOINT_SLICE),
-                (SERVICES.path(namespace), SERVICE),
-            ):
-                try:
-                    found += [codec.read(item) async for item in items(client, path)]
-                except msgspec.DecodeError as error:
-                    raise NodewardError(f"an object in {path} cannot be read: {error}") from None
-            return found
+            await fill(snapshot, client, self.narrowed_to(whole_cluster=whole_cluster) or default)
 
-        return with_cluster(self.kubeconfig, self.context, read)
+        with_cluster(self.kubeconfig, self.context, read)
 
 
 def source_flags(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -133,17 +131,8 @@ def source_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_source
 
 
-def _fill(snapshot: Snapshot, objects: list[Object]) -> Snapshot:
-    # Any order gives the same result. Services last does each one's work once.
-    for each in objects:
-        if isinstance(each, Node):
-            snapshot.put_node(each)
-        elif isinstance(each, EndpointSlice):
-            snapshot.put_slice(each)
-    for each in objects:
-        if isinstance(each, Service):
-            snapshot.put_service(each)
-    return snapshot
+def _local_services(snapshot: Snapshot) -> list[str]:
+    return sorted(str(key) for pool in snapshot.pools.values() for key in pool.local)
 
 
 def _any_ready(snapshot: Snapshot) -> bool:
@@ -155,14 +144,14 @@ def _point_out_gaps(snapshot: Snapshot) -> None:
     views = snapshot.services.values()
     if not snapshot.nodes:
         warn("the cluster has no Nodes")
-    local = sorted(str(view.service.key) for view in views if view.policy.local)
+    local = _local_services(snapshot)
     if local and not snapshot.slices:
         warn(
             f"there are no EndpointSlices at all, so {counted(len(local), 'Local Service')}"
             f" ({first_few(local, len(local), 40)}) will show no eligible nodes;"
             " `kubectl get endpointslices -A -o yaml` has them"
         )
-    troubled = sorted((view.service.key, p.message) for view in views for p in view.policy.problems)
+    troubled = sorted((view.service.key, p.message) for view in views for p in view.plan.problems)
     for key, message in troubled[:5]:
         warn(f"Service {key}: {message}")
     if len(troubled) > 5:

@@ -2,10 +2,10 @@
 
 import click
 
+from webhook._engine.plans import Ignored, has_stale_ingress
 from webhook._engine.sets import View
-from webhook._model.objects import Tier
 from webhook._rules.findings import address_list
-from webhook._rules.policy import has_stale_ingress
+from webhook._rules.risk import State
 from webhook._rules.selectors import Selector
 from webhook._rules.text import quoted
 from webhook.cli._options import SELECTOR, SERVICE_WORDS, option
@@ -13,6 +13,7 @@ from webhook.cli._output import Row, print_data, print_table, say, warn
 from webhook.cli._source import InputError, Source, source_flags
 
 _NONE = "-"
+_RANKS = {State.EMPTY: 0, State.INVALID: 2, State.OK: 3}  # the others come second
 
 
 @click.command()
@@ -22,19 +23,21 @@ _NONE = "-"
 def status(
     source: Source, what: tuple[str, ...], selector: Selector | None, output: str | None
 ) -> None:
-    """List each covered Service's eligible nodes, worst first."""
+    """List each covered Service's eligible and serving nodes, worst first."""
     views = [
         view
         for view in _named(source, what)
         if selector is None or selector.matches(view.service.labels)
     ]
-    covered = sorted((view for view in views if view.policy.covered), key=_worst_first)
+    covered = sorted((view for view in views if view.covered), key=_worst_first)
     if output in ("json", "yaml"):
         print_data({"items": [_item(view) for view in covered]}, output)
     elif covered:
         wide = output == "wide"
         headers = ["SERVICE", "ELIGIBLE", "MIN", "HASH", "STORED", "STATE"]
-        headers += ["TYPE", "POLICY", "SCOPE", "INGRESS"] if wide else []
+        headers += (
+            ["TYPE", "POLICY", "SCOPE", "INGRESS", "SERVING", "PROVIDER"] if wide else ["SERVING"]
+        )
         print_table(headers, (_row(view, wide=wide) for view in covered))
     else:
         narrowed = not source.all_namespaces and (source.namespace or not source.files)
@@ -44,7 +47,7 @@ def status(
         )
 
     for view in sorted(views, key=lambda view: view.service.key):
-        if has_stale_ingress(service := view.service, view.policy):
+        if has_stale_ingress(service := view.service, view.plan):
             addresses = address_list(service.ingress_addresses)
             line = f"Leftover ingress on {service.type} Service {service.key}: {addresses}"
             (warn if output in ("json", "yaml") else say)(line)
@@ -66,14 +69,15 @@ def _named(source: Source, words: tuple[str, ...]) -> list[View]:
 
 def _worst_first(view: View) -> tuple[object, ...]:
     if view.sets is None:
-        return 2, 0, view.service.key
-    tally, minimum = view.sets.tally, view.policy.minimum
-    rank = 3 if not minimum.at_risk(tally) else 1 if tally.eligible else 0
-    return rank, tally.ready - minimum.nodes, view.service.key
+        return True, _RANKS[view.state], 0, view.service.key
+    tally, minimum = view.sets.tally, view.sets.plan.minimum
+    spare = tally.ready - minimum.nodes
+    return not minimum.is_outage(tally), _RANKS.get(view.state, 1), spare, view.service.key
 
 
 def _item(view: View) -> dict[str, object]:
-    service, sets, hashed = view.service, view.sets, view.hashed
+    service, plan, sets, hashed = view.service, view.plan, view.sets, view.hashed
+    assert not isinstance(plan, Ignored)
     return {
         "namespace": service.key.namespace,
         "name": service.key.name,
@@ -82,19 +86,23 @@ def _item(view: View) -> dict[str, object]:
         "members": len(sets.members) if sets else None,
         "hash": None if hashed is None else hashed.hash,
         "storedHash": service.stamp.hash,
+        "serving": len(sets.serving) if sets else None,
+        "minimum": plan.minimum.nodes if plan.minimum.known else None,
+        "state": view.state.value,
+        "provider": plan.provider,
     }
 
 
 def _row(view: View, *, wide: bool) -> Row:
-    service, sets, hashed = view.service, view.sets, view.hashed
-    state, colour = _state(view)
+    service, plan, sets, hashed = view.service, view.plan, view.sets, view.hashed
+    assert not isinstance(plan, Ignored)
     cells = [
         service.key,
         f"{len(sets.eligible)}/{len(sets.members)}" if sets else _NONE,
-        view.policy.minimum.nodes,
+        plan.minimum.nodes if plan.minimum.known else _NONE,
         _NONE if hashed is None else hashed.hash,
         stored_state(view),
-        state,
+        view.state,
     ]
     if wide:
         cells += [
@@ -103,7 +111,12 @@ def _row(view: View, *, wide: bool) -> Row:
             view.policy.scope or _NONE,
             ",".join(service.ingress_addresses) or _NONE,
         ]
-    return Row(cells, colour)
+    cells.append(len(sets.serving) if sets else _NONE)
+    if wide:
+        cells.append(plan.provider or _NONE)
+    if sets and plan.minimum.is_outage(sets.tally):
+        return Row(cells, "red")
+    return Row(cells, None if view.state is State.OK else "yellow")
 
 
 def stored_state(view: View) -> str:
@@ -112,14 +125,3 @@ def stored_state(view: View) -> str:
     if view.hashed is None:
         return "frozen"
     return "current" if view.service.stamp.hash == view.hashed.hash else "stale"
-
-
-def _state(view: View) -> tuple[str, str | None]:
-    if view.sets is None:
-        return "Invalid", "yellow"
-    tally = view.sets.tally
-    if not view.policy.minimum.at_risk(tally):
-        return "OK", None
-    if not tally.eligible:
-        return "Empty", "red"
-    return "BelowMin" if tally.tier is Tier.READY else "Unready", "yellow"

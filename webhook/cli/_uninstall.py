@@ -23,19 +23,23 @@ def uninstall(
 
     Run it after `helm uninstall` or `kubectl delete -k`. Repeatable.
     """
-    from webhook._install.uninstall import Uninstaller
+    from webhook._install.uninstall import uninstall as remove
+    from webhook._kube.client import Client
+    from webhook._kube.clock import Clock
+    from webhook._runtime.cleaner import Cleaner
 
-    left = with_cluster(
-        kubeconfig,
-        context,
-        lambda client: Uninstaller(client, namespace, dry_run=dry_run, report=click.echo).run(
-            dns=dns
-        ),
-    )
-    for key in left.dns_endpoints:
+    async def work(client: Client) -> Cleaner:
+        cleaner = Cleaner(
+            client=client, namespace=namespace, dry_run=dry_run, delete_dns=dns, report=click.echo
+        )
+        await remove(cleaner, Clock())
+        return cleaner
+
+    left = with_cluster(kubeconfig, context, work)
+    for key in left.kept_dns_endpoints:
         click.echo(f"dnsendpoint {key} kept")
-    if left.dns_endpoints:
-        kept = counted(len(left.dns_endpoints), "DNSEndpoint")
+    if left.kept_dns_endpoints:
+        kept = counted(len(left.kept_dns_endpoints), "DNSEndpoint")
         warn(f"kept {kept}, whose records no longer follow the nodes; --dns deletes them")
     for failure in left.failures:
         warn(failure)

@@ -32,8 +32,8 @@ rules:
     resources: [endpointslices]
     verbs: [list, watch]
   - apiGroups: [events.k8s.io]
-    resources: [events]
-    verbs: [create]
+    resources: [events] # a new leader lists them, so as to repeat none
+    verbs: [create, list]
   {{- if .Values.nodeVerdicts.enabled }}
   - apiGroups: [nodeward.io]
     resources: [nodeeligibilities]

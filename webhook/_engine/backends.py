@@ -1,0 +1,137 @@
+"""Where one Service's endpoints are, and what that makes of its eligible and serving sets."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from webhook._engine.nodes import Bits, NodeIndex, with_bit
+from webhook._model.objects import IPV4, IPV6, Endpoint, EndpointSlice, Service, Tier
+
+_TIERS = tuple(Tier)
+_FAMILIES = (IPV4, IPV6)
+
+
+class Hosts(NamedTuple):
+    """The nodes that have an endpoint of each tier, and a working one of each family."""
+
+    tiers: tuple[Bits, ...] = (0, 0, 0)
+    working: tuple[Bits, ...] = (0, 0)
+
+    @property
+    def any_endpoint(self) -> Bits:
+        return self.tiers[0] | self.tiers[1] | self.tiers[2]
+
+    @property
+    def any_working(self) -> Bits:
+        return self.working[0] | self.working[1]
+
+    def best(self, candidates: Bits) -> tuple[Bits, Tier]:
+        """Those of the candidates that have the best endpoints among them, and their tier."""
+        for tier, hosts in zip(_TIERS, self.tiers, strict=True):
+            if found := hosts & candidates:
+                return found, tier
+        return 0, _TIERS[0]
+
+
+class Backends:
+    """It leaves out the endpoints that kube-proxy ignores.
+
+    An endpoint on a node that does not exist counts for nothing. A slice goes on listing one for
+    about a minute after its node is deleted.
+    """
+
+    __slots__ = ("_families", "_slices", "_stand_ins", "by_node", "hosts", "local")
+
+    def __init__(self, service: Service, slices: Iterable[EndpointSlice], index: NodeIndex) -> None:
+        self.local = service.local
+        self.by_node: dict[str, list[Endpoint]] = {}  # "" has those that name no node
+        self.hosts = Hosts()
+        self._families = service.ip_families or _FAMILIES
+        self._slices: Counter[str] = Counter()  # by family
+        self._stand_ins = 0
+        changed = {name for each in slices for name in self.swap(None, each)}
+        for name in changed:
+            self.locate(name, index.bit(name))
+
+    @property
+    def has_slices(self) -> bool:
+        return bool(self._slices)
+
+    @property
+    def stand_in(self) -> bool:
+        """Whether a proxy on every node answers for it, so that its slice says nothing."""
+        return self._stand_ins > 0
+
+    def swap(self, old: EndpointSlice | None, new: EndpointSlice | None) -> set[str]:
+        """Take in a change to one slice. Returns the nodes to `locate` again."""
+        for each, step in ((old, -1), (new, 1)):
+            if each:
+                self._slices += Counter({each.family or self._families[0]: step})
+                self._stand_ins += step * each.stand_in
+        steps = Counter(self._usable(new))
+        steps.subtract(self._usable(old))
+        changed = set()
+        for endpoint, step in steps.items():
+            if step:
+                changed.add(endpoint.node)
+                here = self.by_node.setdefault(endpoint.node, [])
+                here += [endpoint] * step
+                for _ in range(-step):
+                    here.remove(endpoint)
+                if not here:
+                    del self.by_node[endpoint.node]
+        return changed
+
+    def locate(self, name: str, bit: Bits, *, exists: bool = True) -> None:
+        if bit:
+            self.hosts = self.placing(self.hosts, bit, self.by_node.get(name, ()) if exists else ())
+
+    def placing(self, hosts: Hosts, bit: Bits, endpoints: Sequence[Endpoint]) -> Hosts:
+        """`hosts`, were these all the endpoints on one node."""
+        # Only a Local Service ranks its nodes, and each set that is kept costs memory.
+        tiers = {endpoint.tier for endpoint in endpoints} if self.local else ()
+        families = self._working_families(endpoints)
+        return Hosts(
+            tuple([with_bit(b, bit, t in tiers) for t, b in zip(_TIERS, hosts.tiers, strict=True)]),
+            tuple(
+                [
+                    with_bit(bits, bit, family in families)
+                    for family, bits in zip(_FAMILIES, hosts.working, strict=True)
+                ]
+            ),
+        )
+
+    def eligible(self, candidates: Bits, hosts: Hosts) -> tuple[Bits, Tier]:
+        """`candidates` are the selected nodes that have no reason of their own against them."""
+        return hosts.best(candidates) if self.local else (candidates, _TIERS[0])
+
+    def serving(self, entrances: Bits, hosts: Hosts) -> Bits:
+        """`entrances` are the live nodes that the load balancer sends traffic to."""
+        if not self.local or self.stand_in:
+            return entrances if self.reachable(hosts) else 0
+        by_family = [entrances & working for _, working in self._by_family(hosts)]
+        return min(by_family, key=int.bit_count, default=0)
+
+    def reachable(self, hosts: Hosts, gone: Bits = 0) -> bool:
+        """Whether any node could pass a request on to a working endpoint, in every family."""
+        if not self._slices or self.stand_in:
+            return True
+        nowhere = self._working_families(self.by_node.get("", ()))
+        families = self._by_family(hosts)
+        return bool(families) and all(bits & ~gone or name in nowhere for name, bits in families)
+
+    def _by_family(self, hosts: Hosts) -> list[tuple[str, Bits]]:
+        """The working hosts in each of the Service's families that has a slice."""
+        return [
+            (family, working)
+            for family, working in zip(_FAMILIES, hosts.working, strict=True)
+            if family in self._slices and family in self._families
+        ]
+
+    def _working_families(self, endpoints: Iterable[Endpoint]) -> set[str]:
+        return {each.family or self._families[0] for each in endpoints if each.working}
+
+    def _usable(self, endpoints: EndpointSlice | None) -> Sequence[Endpoint]:
+        if endpoints and endpoints.has_ports and endpoints.family in ("", *self._families):
+            return endpoints.endpoints
+        return ()

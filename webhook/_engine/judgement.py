@@ -1,0 +1,259 @@
+"""The one judgement of a change. Reviews, the budget, the guard and every command ask it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+
+from msgspec import Struct
+
+from webhook._engine.backends import Hosts
+from webhook._engine.losses import Doubt, Losses, Remains, can_move
+from webhook._engine.nodes import Bits
+from webhook._engine.plans import Unreadable
+from webhook._engine.scene import Overlay, Scene
+from webhook._engine.sets import Sets
+from webhook._engine.snapshot import Snapshot
+from webhook._model import names
+from webhook._model.objects import Key, Node, Tier
+from webhook._model.resources import DAEMON_SETS
+from webhook._rules.daemon_sets import evicting_taints
+from webhook._rules.risk import Effect, Tally
+
+_NOTHING: Overlay = MappingProxyType({})
+
+
+class Change(Struct, frozen=True):
+    """A change to some nodes, to their Pods, or to both. `before` and `after` name the same."""
+
+    before: Overlay
+    after: Overlay
+    drained: bool = False  # the nodes lose all their endpoints
+    evicted: Key | None = None  # or only this Pod's
+
+    @classmethod
+    def of_node(cls, old: Node, new: Node | None) -> "Change":
+        return cls({old.name: old}, {old.name: new})
+
+
+def can_matter(snapshot: Snapshot, old: Node, new: Node | None) -> bool:
+    """False for most updates to a Node, which then need no judgement."""
+    return (
+        new is None
+        or old.labels != new.labels
+        or snapshot.standing(old) != snapshot.standing(new)
+        or not evicting_taints(new) <= set(old.taints)
+    )
+
+
+class Judgement:
+    """What a change would do, judged against the providers' selections as they stand before it.
+
+    `assuming` holds other nodes' changes that the snapshot has not seen yet. With `worst_case`,
+    every endpoint that the change may take is taken. `only_declared` leaves out the Services
+    that declare no minimum.
+
+    A judgement shares its lists of Services with the snapshot, so do not keep one across an
+    `await`.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        change: Change,
+        *,
+        assuming: Overlay = _NOTHING,
+        worst_case: bool = False,
+        only_declared: bool = False,
+    ) -> None:
+        self._only_declared = only_declared
+        self._snapshot, self._change, self._assuming = snapshot, change, assuming
+        self._bits = _bits(snapshot, [*assuming, *change.after])
+        self._changed: Bits = sum(self._bits[name] for name in change.after)
+        self._before = Scene(snapshot, {**assuming, **change.before}, self._bits)
+        self._after = Scene(snapshot, {**assuming, **change.after}, self._bits)
+        self._taken_already = self._assumed_losses()
+        losses = self._losses(worst_case)
+        self.doubts: Collection[Doubt] = losses.doubts
+        self.taken: Remains = losses.remains  # the Services that lose endpoints to this change
+        # One for every Service whose eligible or serving set would change.
+        self.effects: list[Effect] = []
+        self._judge_cohorts(self._judge_singly())
+
+    @property
+    def breaches(self) -> list[Effect]:
+        return [effect for effect in self.effects if effect.breach]
+
+    def possible_breaches(self) -> list[Effect]:
+        """The further breaches that there would be if every doubt went the wrong way."""
+        if not self.doubts:
+            return []
+        worst = Judgement(self._snapshot, self._change, assuming=self._assuming, worst_case=True)
+        certain = {key for each in self.effects if each.short_of_serving for key in each.services}
+        return [
+            effect
+            for effect in worst.effects
+            if effect.short_of_serving and effect.services[0] not in certain
+        ]
+
+    def unjudged(self) -> dict[Key, str]:
+        """The Services that the change might harm without our knowing, each with the cause."""
+        causes: dict[Key, str] = {}
+        for effect in self.effects:
+            if effect.lowers and not effect.minimum.known:
+                causes |= dict.fromkeys(
+                    effect.services, f"its {names.MIN_ELIGIBLE_NODES} is unreadable"
+                )
+        if Doubt.DAEMON_SETS in self.doubts:
+            cause = f"DaemonSets cannot be read: {self._snapshot.facts.unreadable[DAEMON_SETS]}"
+            causes |= {key: cause for each in self.possible_breaches() for key in each.services}
+        if harmed := self._harmed_nodes():
+            for key, view in self._snapshot.services.items():
+                if isinstance(view.plan, Unreadable):
+                    causes[key] = view.plan.why
+                elif (
+                    view.sets
+                    and view.sets.plan.local
+                    and view.service.pod_selector
+                    and not view.sets.backends.has_slices
+                    and self._before.selected(view.sets.pool) & harmed
+                ):
+                    causes[key] = "it is Local, and has no EndpointSlice"
+        return causes
+
+    def _harmed_nodes(self) -> Bits:
+        """The changed nodes that could be of less use to some Service than they were."""
+        change, harmed = self._change, 0
+        for name, old in change.before.items():
+            new = change.after[name]
+            was, now = self._snapshot.standing(old), self._snapshot.standing(new)
+            if old and (
+                new is None
+                or change.drained
+                or change.evicted
+                or old.labels != new.labels
+                or (was.available and not now.available)
+                or not now.marks <= was.marks
+                or not evicting_taints(new) <= set(old.taints)
+            ):
+                harmed |= self._bits[name]
+        return harmed
+
+    def _assumed_losses(self) -> Remains:
+        losses = Losses(self._snapshot, worst_case=False)
+        for name, node in self._assuming.items():
+            stored = self._snapshot.nodes.get(name)
+            if node and stored and name not in self._change.after:
+                losses.follow(stored, node)
+        return losses.remains
+
+    def _losses(self, worst_case: bool) -> Losses:
+        change, losses = self._change, Losses(self._snapshot, worst_case=worst_case)
+        for name, new in change.after.items():
+            if new is None or change.drained:
+                losses.empty(name)
+            elif old := change.before[name]:
+                losses.follow(old, new)
+            if change.evicted:
+                losses.evict(name, change.evicted)
+        return losses
+
+    def _judge_singly(self) -> set[Key]:
+        """Judge the Services whose endpoints matter here. Returns those that left a cohort."""
+        snapshot, before, after = self._snapshot, self._before, self._after
+        unknown = [name for name in self._bits if name not in snapshot.nodes]
+        # The endpoints of these Services may not be where the snapshot has them.
+        shifted = {*self.taken, *self._taken_already}
+        for name, bit in self._bits.items():
+            if before.gone & bit or name not in snapshot.nodes:
+                shifted.update(snapshot.hosted[name])
+
+        apart = set()
+        for key in shifted.union(
+            snapshot.stand_ins, *(snapshot.hosted[n] for n in self._change.after)
+        ):
+            sets = snapshot.sets(key)
+            backends = sets.backends
+            if self._only_declared and not sets.plan.minimum.declared:
+                continue
+            if key in shifted:
+                was = self._hosts(key, sets, backends.hosts, self._taken_already, unknown)
+                now = self._hosts(key, sets, was, self.taken, ())
+            elif backends.local:
+                was = now = backends.hosts
+            else:
+                continue
+            reach = backends.reachable(was, before.gone), backends.reachable(now, after.gone)
+            if not backends.local:
+                if reach == (backends.reachable(backends.hosts),) * 2:
+                    continue
+                apart.add(key)
+            old, new = _sets(sets, before, was, reach[0]), _sets(sets, after, now, reach[1])
+            if old != new:
+                loses_node = bool(old[0] & self._changed & ~new[0])
+                effect = Effect([key], sets.plan.minimum, _tally(*old), _tally(*new), loses_node)
+                self.effects.append(effect)
+        return apart
+
+    def _hosts(
+        self, key: Key, sets: Sets, hosts: Hosts, remains: Remains, unknown: Sequence[str]
+    ) -> Hosts:
+        placed = {name: sets.backends.by_node.get(name, ()) for name in unknown}
+        for name, endpoints in {**placed, **remains.get(key, {})}.items():
+            bit = self._bits.get(name) or self._snapshot.index.bit(name)
+            hosts = sets.backends.placing(hosts, bit, endpoints)
+        return hosts
+
+    def _judge_cohorts(self, apart: set[Key]) -> None:
+        """This loop runs once for each distinct filter in the cluster, so it is kept tight."""
+        before, after, changed = self._before, self._after, self._changed
+        relabelled = before.relabelled or after.relabelled
+        for pool in self._snapshot.pools.values():
+            was = now = pool.selected
+            if relabelled:
+                was, now = before.selected(pool), after.selected(pool)
+            if not (was & changed or now & changed):
+                continue
+            eligible, will_be_eligible = was & before.available, now & after.available
+            count, new_count = eligible.bit_count(), will_be_eligible.bit_count()
+            differs = eligible != will_be_eligible
+            loses_node = differs and bool(eligible & changed & ~will_be_eligible)
+            for (drops, minimum, reachable), services in pool.cohorts.items():
+                if self._only_declared and not minimum.declared:
+                    continue
+                serving = was & before.entrances(drops) if reachable else 0
+                will_serve = now & after.entrances(drops) if reachable else 0
+                if not differs and serving == will_serve:
+                    continue
+                if alike := [key for key in services if key not in apart] if apart else services:
+                    old = Tally(count, serving.bit_count())
+                    new = Tally(new_count, will_serve.bit_count())
+                    self.effects.append(Effect(alike, minimum, old, new, loses_node))
+
+
+def remedy(snapshot: Snapshot, service: Key, node: Node, effect: Effect) -> str:
+    """What would let a Service do without a node. The words are an instruction."""
+    sets = snapshot.sets(service)
+    # A Service that is not Local is short of Pods only if it has other nodes that would serve.
+    short_of_pods = sets.plan.local or (
+        not effect.after.serving and sets.entrances & ~snapshot.index.bit(node.name)
+    )
+    if short_of_pods and can_move(snapshot, service, node):
+        return "add a replica on another node"
+    return "add or restore a node"
+
+
+def _sets(sets: Sets, scene: Scene, hosts: Hosts, reachable: bool) -> tuple[Bits, Bits, Tier]:
+    """The eligible nodes, the serving ones, and the tier of the former."""
+    backends, selected = sets.backends, scene.selected(sets.pool)
+    eligible, tier = backends.eligible(selected & scene.available, hosts)
+    entrances = selected & scene.entrances(sets.plan.selection.drops)
+    return eligible, backends.serving(entrances, hosts) if reachable else 0, tier
+
+
+def _tally(eligible: Bits, serving: Bits, tier: Tier) -> Tally:
+    return Tally(eligible.bit_count(), serving.bit_count(), tier)
+
+
+def _bits(snapshot: Snapshot, nodes: Sequence[str]) -> Mapping[str, Bits]:
+    """A review may be of a node that the watch has yet to deliver. It borrows an unused bit."""
+    index = snapshot.index
+    return {name: index.bit(name) or 1 << (index.width + n) for n, name in enumerate(nodes)}

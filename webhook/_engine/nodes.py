@@ -1,0 +1,189 @@
+"""The node index. It gives each node one bit, so that a set of nodes is an integer.
+
+A set of 5,000 nodes then takes under 1 KB, and an intersection or a count well under a
+microsecond, however many Services have a set of their own.
+"""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from msgspec import Struct
+
+from webhook._model.objects import Node
+from webhook._rules.filters import NodeFilter
+from webhook._rules.hashing import hash_line, hash_lines
+from webhook._rules.marks import Mark, Marks, marks_of
+from webhook._rules.reasons import ENDS_MEMBERSHIP, Reason
+from webhook._rules.selectors import Selector
+
+Bits = int
+T = TypeVar("T")
+
+_FEW = 32  # so few nodes are quicker to pick out one by one than by a walk over all
+_DIGITS_AS_BYTES = bytes.maketrans(b"01", b"\0\1")
+
+
+class Standing(Struct, frozen=True, gc=False):
+    """What a node is to every Service that selects it."""
+
+    member: bool = False
+    available: bool = False  # eligible, as far as the node itself goes
+    alive: bool = False  # as last reported, with no grace
+    marks: Marks = frozenset()
+
+    @classmethod
+    def of(cls, node: Node, reasons: tuple[Reason, ...]) -> "Standing":
+        return cls(ENDS_MEMBERSHIP.isdisjoint(reasons), not reasons, node.alive, marks_of(node))
+
+
+GONE = Standing()
+
+
+class NodeIndex:
+    def __init__(self) -> None:
+        self.everyone: Bits = 0
+        self.members: Bits = 0
+        self.available: Bits = 0
+        self.alive: Bits = 0
+        self.marked = dict.fromkeys(Mark, 0)
+        self.standings: dict[str, Standing] = {}
+        self.schemes: Counter[str] = Counter()  # of the nodes' provider IDs
+        self.labelled: dict[str, dict[str, Bits]] = {}  # by key, and then by value
+        self._slots: dict[str, int] = {}
+        self._free: list[int] = []
+        # By slot.
+        self._names: list[str] = []
+        self._lines: list[str] = []
+        self.hash = functools.lru_cache(maxsize=4096)(self._hash)
+        self.entrances = functools.cache(self._entrances)
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    @property
+    def width(self) -> int:
+        """No node has this bit, or a higher one."""
+        return len(self._names)
+
+    def bit(self, name: str) -> Bits:
+        """0 for a node that is not in the index."""
+        slot = self._slots.get(name)
+        return 0 if slot is None else 1 << slot
+
+    def names(self, bits: Bits) -> Iterator[str]:
+        return _pick(self._names, bits)
+
+    def matching(self, nodes: NodeFilter) -> Bits:
+        return _union(map(self._matching, nodes.selectors))
+
+    def replace(self, name: str, old: Node | None, new: Node | None, standing: Standing) -> None:
+        if old is None:
+            self._slots[name] = self._take_slot(name)
+        slot = self._slots[name]
+        bit = 1 << slot
+        self._relabel(bit, old.labels if old else {}, new.labels if new else {})
+        self.schemes -= Counter([_scheme(old)] if old else [])
+        self.schemes += Counter([_scheme(new)] if new else [])
+        self.everyone = with_bit(self.everyone, bit, new is not None)
+        self.members = with_bit(self.members, bit, standing.member)
+        self.available = with_bit(self.available, bit, standing.available)
+        self.alive = with_bit(self.alive, bit, standing.alive)
+        for mark in standing.marks ^ self.standings.get(name, GONE).marks:
+            self.marked[mark] ^= bit
+        self.entrances.cache_clear()
+
+        line = hash_line(new) if new else ""
+        if line != self._lines[slot]:
+            self._lines[slot] = line
+            self.hash.cache_clear()
+        if new:
+            self.standings[name] = standing
+        else:
+            del self.standings[name]
+            self._free.append(self._slots.pop(name))
+
+    def _entrances(self, drops: Marks) -> Bits:
+        """The live nodes that a load balancer keeps, if it drops those with these marks."""
+        return self.alive & ~_union(self.marked[mark] for mark in drops)
+
+    def _hash(self, bits: Bits) -> str:
+        return hash_lines(_pick(self._lines, bits))
+
+    def _take_slot(self, name: str) -> int:
+        if not self._free:
+            self._free.append(len(self._names))
+            self._names.append("")
+            self._lines.append("")
+        slot = self._free.pop()
+        self._names[slot] = name
+        return slot
+
+    def _relabel(self, bit: Bits, old: Mapping[str, str], new: Mapping[str, str]) -> None:
+        for key, value in old.items() ^ new.items():
+            values = self.labelled.setdefault(key, {})
+            values[value] = values.get(value, 0) ^ bit
+            if not values[value]:
+                del values[value]
+            if not values:
+                del self.labelled[key]
+
+    def _matching(self, selector: Selector) -> Bits:
+        bits = self.everyone
+        for key, constraint in selector.constraints.items():
+            values = self.labelled.get(key, {})
+            if constraint.required:
+                candidates = values if constraint.one_of is None else constraint.one_of
+                bits &= _union(values.get(v, 0) for v in candidates if constraint.accepts(v))
+            else:  # a node without the label passes, so take away those with a wrong value
+                candidates = constraint.none_of if constraint.one_of is None else values
+                bits &= ~_union(values.get(v, 0) for v in candidates if not constraint.accepts(v))
+        return bits
+
+
+class NodeSet:
+    """Some nodes, by name. It is good until the next change to the snapshot."""
+
+    __slots__ = ("_index", "bits")
+
+    def __init__(self, index: NodeIndex, bits: Bits) -> None:
+        self._index, self.bits = index, bits
+
+    @property
+    def hash(self) -> str:
+        return self._index.hash(self.bits)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self.bits & self._index.bit(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return self._index.names(self.bits)
+
+    def __len__(self) -> int:
+        return self.bits.bit_count()
+
+
+def with_bit(bits: Bits, bit: Bits, present: bool) -> Bits:
+    return bits ^ bit if bool(bits & bit) != present else bits
+
+
+def _union(sets: Iterable[Bits]) -> Bits:
+    return functools.reduce(int.__or__, sets, 0)
+
+
+def _scheme(node: Node) -> str:
+    return node.provider_id.partition("://")[0]
+
+
+def _pick(by_slot: list[T], bits: Bits) -> Iterator[T]:
+    if bits.bit_count() > _FEW:
+        lowest_first = f"{bits:b}"[::-1].encode().translate(_DIGITS_AS_BYTES)
+        return itertools.compress(by_slot, lowest_first)
+    picked = []
+    while bits:
+        slot = bits.bit_length() - 1
+        picked.append(by_slot[slot])
+        bits ^= 1 << slot
+    return reversed(picked)

@@ -1,0 +1,156 @@
+"""A Service's plan: whether nodeward covers it, and if so with which nodes and minimum."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from webhook._model import names
+from webhook._model.objects import LOAD_BALANCER, NODE_PORT, Service
+from webhook._providers.catalog import PROVIDERS
+from webhook._providers.interface import (
+    Selection,
+    Surroundings,
+    UnreadableError,
+    annotated_selector,
+)
+from webhook._providers.shared import SHARED_SELECTORS
+from webhook._rules.filters import NodeFilter
+from webhook._rules.policy import DnsRequest, Policy, Problem
+from webhook._rules.risk import Minimum
+from webhook._rules.settings import RuleSettings, Scope
+
+_READ_ANNOTATIONS = (
+    names.PREFIX,
+    *names.EXTERNAL_DNS_HOSTNAMES,
+    *SHARED_SELECTORS,
+    *(prefix for provider in PROVIDERS.values() for prefix in provider.annotations),
+)
+_NO_ROOM = Problem(
+    names.HASH,
+    f"its annotations are too close to the 256 KiB limit to add {names.HASH}",
+    unreadable=False,
+)
+
+
+class Ignored(Struct, frozen=True, gc=False):
+    """Its traffic does not enter through nodes, or nodeward was told to leave it alone."""
+
+    why: str
+    on_request: bool = False
+    problems: tuple[Problem, ...] = ()
+    dns: None = None
+
+
+class Unreadable(Struct, frozen=True, gc=False):
+    """It is covered, but its nodes cannot be worked out. What is stored for it stays as it is."""
+
+    why: str
+    provider: str | None
+    minimum: Minimum
+    dns: DnsRequest | None
+    problems: tuple[Problem, ...]
+
+
+class Covered(Struct, frozen=True, gc=False):
+    provider: str
+    why: str  # that provider was chosen
+    selection: Selection  # what the load balancer itself knows
+    nodes: NodeFilter  # the same, narrowed by our own selector
+    local: bool
+    minimum: Minimum
+    scope: Scope | None  # None while it cannot be read
+    dns: DnsRequest | None
+    problems: tuple[Problem, ...]
+
+
+Plan = Ignored | Unreadable | Covered
+
+
+def trimmed(service: Service) -> Service:
+    """Without the annotations that nothing reads, which can be most of its size."""
+    kept = {k: v for k, v in service.annotations.items() if k.startswith(_READ_ANNOTATIONS)}
+    return service if len(kept) == len(service.annotations) else replace(service, annotations=kept)
+
+
+def resolve(service: Service, policy: Policy, rules: RuleSettings, cluster: Surroundings) -> Plan:
+    problems = policy.problems
+    if policy.ignored:
+        return Ignored("it is ignored, by annotation or by class", True, problems)
+    if service.type not in (NODE_PORT, LOAD_BALANCER):
+        return Ignored(f"it is of type {service.type}", problems=problems)
+    if not service.room_for_stamp:
+        problems += (_NO_ROOM,)
+
+    def unreadable(provider: str | None, cause: Problem, *others: Problem) -> Unreadable:
+        return Unreadable(cause.message, provider, policy.minimum, policy.dns, problems + others)
+
+    if policy.provider is None:
+        return unreadable(None, _problem_with(names.PROVIDER, policy))
+    provider = None
+    try:
+        provider, why = _choose_provider(service, policy.provider, rules, cluster)
+        selection = PROVIDERS[provider].select(service, cluster)
+        if selection is None:
+            return Ignored("its load balancer goes straight to Pods", problems=policy.problems)
+        selection = _with_shared_selectors(service, selection)
+    except UnreadableError as error:
+        return unreadable(provider, error.problem, error.problem)
+    if policy.selector is None:
+        return unreadable(provider, _problem_with(names.NODE_SELECTOR, policy))
+    return Covered(
+        provider,
+        why,
+        selection,
+        selection.nodes.narrowed(policy.selector),
+        service.local,
+        policy.minimum,
+        policy.scope,
+        policy.dns,
+        problems,
+    )
+
+
+def hashes_the_same(one: Plan, other: Plan) -> bool:
+    """Whether two plans of a Service give one hash, whatever the nodes are."""
+    if isinstance(one, Covered) and isinstance(other, Covered):
+        return (one.nodes, one.local, one.scope) == (other.nodes, other.local, other.scope)
+    return type(one) is type(other)
+
+
+def is_left_alone(plan: Plan) -> bool:
+    return isinstance(plan, Ignored) and plan.on_request
+
+
+def has_stale_ingress(service: Service, plan: Plan) -> bool:
+    return bool(service.ingress) and service.type != LOAD_BALANCER and not is_left_alone(plan)
+
+
+def released_addresses(old: Service, new: Service, plan: Plan) -> list[str]:
+    """The load balancer addresses that a Service gives up by changing its type."""
+    leaves = old.type == LOAD_BALANCER and new.type != LOAD_BALANCER and not is_left_alone(plan)
+    return old.ingress_addresses if leaves else []
+
+
+def _choose_provider(
+    service: Service, annotated: str, rules: RuleSettings, cluster: Surroundings
+) -> tuple[str, str]:
+    if annotated:
+        return annotated, f"{names.PROVIDER} says so"
+    if rules.provider and service.type == LOAD_BALANCER:
+        return rules.provider, "--provider says so"
+    return next(
+        (name, why)
+        for name, provider in PROVIDERS.items()
+        if (why := provider.recognise(service, cluster))
+    )
+
+
+def _with_shared_selectors(service: Service, selection: Selection) -> Selection:
+    for key, dialect in SHARED_SELECTORS.items():
+        if key in service.annotations and key not in selection.reinterprets:
+            nodes = selection.nodes.narrowed(annotated_selector(service, key, dialect))
+            selection = replace(selection, nodes=nodes, sources=(*selection.sources, key))
+    return selection
+
+
+def _problem_with(annotation: str, policy: Policy) -> Problem:
+    return next(problem for problem in policy.problems if problem.annotation == annotation)

@@ -1,0 +1,54 @@
+"""What providers may know of the cluster, and whether any of it has changed since they asked."""
+
+from collections.abc import Callable, Collection
+
+from webhook._engine.nodes import NodeIndex
+from webhook._model.objects import CustomObject, Key
+from webhook._model.resources import Resource
+from webhook._providers.interface import UnreadableError
+from webhook._rules.policy import Problem
+
+
+class ClusterFacts:
+    def __init__(self, index: NodeIndex) -> None:
+        self.unreadable: dict[Resource, str] = {}  # the cause, for each kind that cannot be read
+        self._index = index
+        self._objects: dict[Resource, dict[Key, CustomObject]] = {}
+        # Providers ask a few fixed questions about nodes. These are the answers that they got.
+        self._answers: dict[tuple[Callable[[str], bool], str], bool] = {}
+
+    def objects(self, resource: Resource) -> Collection[CustomObject]:
+        if cause := self.unreadable.get(resource):
+            message = f"nodeward cannot read {resource.plural}.{resource.group}: {cause}"
+            raise UnreadableError(Problem("", message))
+        return self._objects.get(resource, {}).values()
+
+    def any_node_has_label(self, key: str) -> bool:
+        return self._answer(self._has_label, key)
+
+    def any_node_runs_on(self, scheme: str) -> bool:
+        return self._answer(self._runs_on, scheme)
+
+    def replace(self, resource: Resource, key: Key, new: CustomObject | None) -> bool:
+        """Store or, with None, remove an object. Returns whether that is a change."""
+        objects = self._objects.setdefault(resource, {})
+        old = objects.pop(key, None)
+        if new:
+            objects[key] = new
+        return old != new
+
+    def nodes_made_a_difference(self) -> bool:
+        """Whether a question about nodes has a new answer since the last call."""
+        before = self._answers
+        self._answers = {(ask, about): ask(about) for ask, about in before}
+        return self._answers != before
+
+    def _answer(self, ask: Callable[[str], bool], about: str) -> bool:
+        self._answers[ask, about] = answer = ask(about)
+        return answer
+
+    def _has_label(self, key: str) -> bool:
+        return key in self._index.labelled
+
+    def _runs_on(self, scheme: str) -> bool:
+        return scheme in self._index.schemes

@@ -1,0 +1,1 @@
+"""What nodeward does, a module or a folder for each feature. None imports another."""

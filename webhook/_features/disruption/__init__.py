@@ -1,0 +1,1 @@
+"""Keeping node changes from breaking a Service: the budget of `--enforce`."""

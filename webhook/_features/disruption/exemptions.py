@@ -1,0 +1,40 @@
+"""The Node changes that a budget never denies."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from webhook._admission.review import User
+from webhook._model.objects import Node
+from webhook._rules.overrides import allows_disruption
+from webhook._rules.reasons import taints_among
+from webhook._rules.settings import UNSTOPPABLE_TAINTS
+
+# Denying one of these could keep a cluster from healing.
+_USERS = (
+    "system:node:*",
+    "system:kube-*",
+    "system:cloud-controller-manager",
+    "eks:*",
+    "system:serviceaccount:kube-system:*",
+)
+_GROUPS = ("system:nodes",)
+
+
+@dataclass(frozen=True)
+class Exemptions:
+    """`users` and `groups` add to the built-in ones. A trailing `*` makes a prefix."""
+
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+    def cover(self, user: User, node: Node, now: float) -> bool:
+        return (
+            allows_disruption(node, now)
+            or bool(taints_among(node, UNSTOPPABLE_TAINTS))
+            or _matches(user.username, _USERS + self.users)
+            or any(_matches(group, _GROUPS + self.groups) for group in user.groups or ())
+        )
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(name.startswith(p[:-1]) if p.endswith("*") else name == p for p in patterns)

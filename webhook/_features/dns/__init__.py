@@ -1,0 +1,1 @@
+"""DNSEndpoints for Services and nodes, which external-dns publishes."""

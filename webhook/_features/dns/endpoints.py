@@ -1,0 +1,145 @@
+"""The cluster's DNSEndpoints: a cache of them all, and writes to those that are ours."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from webhook._engine.index import Index
+from webhook._kube.client import MERGE_PATCH
+from webhook._model import names
+from webhook._model.objects import Key, Node, Service
+from webhook._model.resources import DNS_ENDPOINTS
+from webhook._model.wire import Codec, Shape, WireObject
+from webhook._rules.dns_records import Record
+from webhook._runtime.context import WatchFactory
+from webhook._runtime.owned import delete_options, owned_metadata
+from webhook._runtime.writer import Writer
+
+# A Service's name has no dot, so a node's object cannot collide with a Service's.
+NODE_PREFIX = "node."
+
+
+class _Endpoint(Shape):
+    dns_name: str = ""
+    record_type: str = ""
+    record_ttl: int = field(default=0, name="recordTTL")
+    targets: tuple[str, ...] = ()
+    set_identifier: str = ""
+    labels: dict[str, str] | None = None
+    provider_specific: list[object] | None = None
+
+
+class _Spec(Shape):
+    endpoints: list[_Endpoint] | None = None
+
+
+class _Wire(WireObject):
+    spec: _Spec = field(default_factory=_Spec)
+
+
+class Stored(Struct, frozen=True, gc=False):
+    key: Key
+    uid: str
+    version: str
+    owners: tuple[str, ...]
+    records: tuple[Record, ...]
+    ours: bool
+    edited: bool  # in a way that `owners` and `records` do not show
+
+    @property
+    def names(self) -> set[str]:
+        return {record.name for record in self.records if record.type != "SRV"}
+
+
+def _to_stored(wire: _Wire) -> Stored:
+    metadata, endpoints = wire.metadata, wire.spec.endpoints or ()
+    labelled = (metadata.labels or {}).get(names.MANAGED_BY_LABEL) == names.NAME
+    # A copy under another name keeps our label, and the owner of its original.
+    copied = not metadata.name.startswith(NODE_PREFIX) and any(
+        owner.name != metadata.name for owner in metadata.owner_references or ()
+    )
+    extras = any(e.set_identifier or e.labels or e.provider_specific for e in endpoints)
+    return Stored(
+        key=metadata.key,
+        uid=metadata.uid,
+        version=metadata.resource_version,
+        owners=tuple(owner.uid for owner in metadata.owner_references or ()),
+        records=tuple(
+            Record(e.dns_name, e.record_type, e.record_ttl, e.targets) for e in endpoints
+        ),
+        ours=labelled and not copied,
+        edited=extras or not labelled,
+    )
+
+
+class DnsEndpoints:
+    def __init__(self, writer: Writer, watch: WatchFactory) -> None:
+        self.stored: dict[Key, Stored] = {}
+        self.publishers: Index[str, Key] = Index()  # DNS name -> our objects that hold it
+        self.listeners: list[Callable[[Key], None]] = []
+        self.watch = watch(DNS_ENDPOINTS, Codec(_Wire, _to_stored), self._put, self._delete)
+        self._writer = writer
+
+    def published(self, key: Key) -> Stored | None:
+        stored = self.stored.get(key)
+        return stored if stored and stored.ours else None
+
+    def is_owned(self, key: Key) -> bool:
+        """Ours, and not orphaned on purpose by `kubectl delete --cascade=orphan`."""
+        stored = self.published(key)
+        return stored is not None and bool(stored.owners)
+
+    def is_foreign(self, key: Key) -> bool:
+        return key in self.stored and not self.stored[key].ours
+
+    async def publish(self, key: Key, owner: Service | Node, records: tuple[Record, ...]) -> None:
+        """Make the object hold `records`, in one write. With none, there is no object."""
+        stored = self.stored.get(key)
+        if stored and not stored.ours:
+            return
+        if not records:
+            if stored:
+                await self._remove(stored)
+            return
+        metadata, spec = owned_metadata(owner), {"endpoints": _endpoints(records)}
+        if stored is None:
+            body = DNS_ENDPOINTS.new({"name": key.name, **metadata}, spec=spec)
+            await self._writer.send("dns", "POST", DNS_ENDPOINTS.path(key.namespace), body)
+        elif stored.edited or (stored.owners, stored.records) != ((owner.uid,), records):
+            patch = {"metadata": {"resourceVersion": stored.version, **metadata}, "spec": spec}
+            await self._writer.send("dns", "PATCH", DNS_ENDPOINTS.path(*key), patch, MERGE_PATCH)
+
+    async def withdraw(self, key: Key) -> None:
+        """The owner is gone. The garbage collector would follow, but it can take a while."""
+        if self.is_owned(key):
+            await self._remove(self.stored[key])
+
+    async def _remove(self, stored: Stored) -> None:
+        path = DNS_ENDPOINTS.path(*stored.key)
+        await self._writer.send("dns", "DELETE", path, delete_options(stored.version))
+
+    def _put(self, stored: Stored) -> None:
+        old = self.published(stored.key)
+        if old and old.uid == stored.uid:  # an edit that drops our label is one more to undo
+            stored = replace(stored, ours=True)
+        self._replace(stored.key, stored if stored.ours else replace(stored, records=()))
+
+    def _delete(self, key: Key) -> None:
+        self._replace(key, None)
+
+    def _replace(self, key: Key, new: Stored | None) -> None:
+        if old := self.stored.pop(key, None):
+            self.publishers.remove(old.names, key)
+        if new:
+            self.stored[key] = new
+            self.publishers.add(new.names, key)
+        for listener in self.listeners:
+            listener(key)
+
+
+def _endpoints(records: Iterable[Record]) -> list[dict[str, object]]:
+    return [
+        {"dnsName": name, "recordType": kind, "recordTTL": ttl, "targets": list(targets)}
+        for name, kind, ttl, targets in records
+    ]

@@ -1,0 +1,38 @@
+"""The declaration of DNS."""
+
+from collections.abc import Iterable
+
+from webhook._features.declaration import Feature
+from webhook._features.dns.endpoints import DnsEndpoints
+from webhook._features.dns.nodes import NodeDnsController
+from webhook._features.dns.services import PLACEHOLDER, ServiceDnsController
+from webhook._kube.access import Need
+from webhook._model import names
+from webhook._model.resources import DNS_ENDPOINTS
+from webhook._runtime.cleaner import Cleaner
+from webhook._runtime.settings import Settings
+from webhook._runtime.workers import WatchWorker, Worker
+
+
+class Dns(Feature):
+    metrics = (PLACEHOLDER,)
+
+    @staticmethod
+    def rights(settings: Settings) -> Iterable[Need]:
+        if settings.dns.domains:
+            yield Need("list watch create patch delete", DNS_ENDPOINTS)
+
+    def controllers(self) -> Iterable[Worker]:
+        if self.context.settings.dns.domains:
+            endpoints = DnsEndpoints(self.context.writer, self.context.watch)
+            yield ServiceDnsController(self.context, endpoints)
+            yield NodeDnsController(self.context, endpoints)
+            yield WatchWorker(endpoints.watch)
+
+    @staticmethod
+    async def clean_up(cleaner: Cleaner) -> None:
+        for found in await cleaner.find(DNS_ENDPOINTS, f"{names.MANAGED_BY_LABEL}={names.NAME}"):
+            if cleaner.delete_dns:
+                await cleaner.delete(DNS_ENDPOINTS, found.key)
+            else:
+                cleaner.kept_dns_endpoints.append(found.key)

@@ -1,0 +1,124 @@
+"""Keeps the hash and the count, together called the stamp, on each covered Service."""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping
+
+import msgspec
+from msgspec import field
+
+from webhook._admission.review import Decision, Request
+from webhook._admission.reviewer import SERVICE_MUTATION, Handler, Hook
+from webhook._admission.subjects import Review
+from webhook._engine.plans import Ignored, hashes_the_same
+from webhook._engine.sets import View
+from webhook._features.declaration import Feature
+from webhook._kube.access import Need
+from webhook._kube.client import MERGE_PATCH
+from webhook._kube.patches import set_metadata
+from webhook._model import names
+from webhook._model.objects import LOAD_BALANCER, Key, Stamp
+from webhook._model.resources import SERVICES, Json
+from webhook._model.wire import Shape
+from webhook._runtime.cleaner import Cleaner
+from webhook._runtime.context import Context
+from webhook._runtime.controller import Controller
+from webhook._runtime.settings import Settings
+from webhook._runtime.workers import Worker
+
+log = logging.getLogger(__name__)
+
+
+class Hash(Feature):
+    @staticmethod
+    def rights(settings: Settings) -> Iterable[Need]:
+        return [Need("patch", SERVICES)]
+
+    def handlers(self) -> Mapping[Hook, Handler]:
+        return {SERVICE_MUTATION: self._stamp}
+
+    def controllers(self) -> Iterable[Worker]:
+        return [_HashController(self.context)]
+
+    @staticmethod
+    async def clean_up(cleaner: Cleaner) -> None:
+        await cleaner.remove_annotations(SERVICES, Stamp().annotations())
+
+    async def _stamp(self, review: Review) -> Decision:
+        snapshot, (old, new) = self.context.snapshot, review.services
+        plan = snapshot.plan(new)
+        if isinstance(plan, Ignored) or not new.room_for_stamp:
+            stamp = Stamp()
+        elif self.context.caches.current and not (
+            old and hashes_the_same(plan, snapshot.plan(old))
+        ):
+            stamp = snapshot.evaluate(new).stamp
+        else:
+            # Keeping what is stored leaves `kubectl diff` empty, and gives an operator that strips
+            # our annotations nothing to loop over. Bringing it up to date is the controller's job.
+            stamp = new.stamp
+        sent = review.service_as_sent.metadata.annotations
+        patch = set_metadata("annotations", sent, stamp.annotations())
+        if patch and old and any(stamp) and stamp == old.stamp:
+            patch += _restore_ownership(review.request)
+        return Decision(patch=patch)
+
+
+class _Ownership(Shape):
+    managed_fields: list[Json] = field(default_factory=list)
+
+
+class _Owned(Shape):
+    metadata: _Ownership
+
+
+def _restore_ownership(request: Request) -> list[Json]:
+    """Dropping our annotations has dropped our managedFields entry, which alone makes a write."""
+    old, new = (
+        msgspec.json.decode(raw, type=_Owned).metadata.managed_fields
+        for raw in (request.old_object, request.object)
+    )
+    if new != old and new == [entry for entry in old if entry.get("manager") != names.NAME]:
+        return [{"op": "add", "path": "/metadata/managedFields", "value": old}]
+    return []
+
+
+class _HashController(Controller[Key]):
+    name = "hash"
+    workers = 8
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._next_write: dict[Key, float] = {}
+
+    def everything(self) -> Collection[Key]:
+        services = self.snapshot.services.items()
+        return [key for key, view in services if view.covered or any(view.service.stamp)]
+
+    def sets_changed(self, services: Collection[Key]) -> None:
+        self.wake(services)
+
+    def service_changed(self, key: Key, old: View | None, new: View | None) -> None:
+        if new is None or (old and old.service.uid != new.service.uid):
+            self._next_write.pop(key, None)
+        if new:
+            # The echo of our own write must not jump the queue, or a burst of node changes would
+            # rewrite the same few Services over and over.
+            redefined = old is None or not hashes_the_same(old.plan, new.plan)
+            self.queue.add([key], express=redefined)
+
+    async def reconcile(self, key: Key) -> None:
+        view, now = self.snapshot.services.get(key), self.context.clock.monotonic
+        if view is None or (stamp := view.stamp) == view.service.stamp:
+            return
+        # Every write makes a cloud controller resync the whole load balancer.
+        paced = view.service.type == LOAD_BALANCER
+        if paced and (wait := self._next_write.get(key, 0) - now()) > 0:
+            self.queue.add_after(key, wait)
+            return
+        # The precondition stops a write from a leader that was frozen, or from a cache that lags.
+        metadata = {"resourceVersion": view.service.version, "annotations": stamp.annotations()}
+        path = SERVICES.path(*key)
+        if await self.writer.send(self.name, "PATCH", path, {"metadata": metadata}, MERGE_PATCH):
+            log.debug("wrote the hash", extra={"service": key, "hash": stamp.hash})
+        if paced and key in self.snapshot.services:
+            self._next_write[key] = now() + self.context.settings.load_balancer_interval

@@ -1,0 +1,1 @@
+"""Warnings for whoever changes a Node or a Service."""

@@ -1,0 +1,19 @@
+"""Times as Kubernetes writes them. This module reads text; it never asks what time it is."""
+
+import functools
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+
+_WithZone = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_time(text: str) -> float | None:
+    """The Unix time of an RFC 3339 text, or None if it is not one."""
+    try:
+        parsed: datetime = msgspec.convert(text, _WithZone)
+    except msgspec.ValidationError:
+        return None
+    return parsed.timestamp()

@@ -1,0 +1,68 @@
+"""What a provider is asked, and what it may look at to answer."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from msgspec import Struct
+
+from webhook._model.objects import CustomObject, Node, Service
+from webhook._model.resources import Resource
+from webhook._rules.filters import EVERY_NODE, Dialect, NodeFilter, parse_selector
+from webhook._rules.marks import Marks
+from webhook._rules.policy import Problem, unreadable
+from webhook._rules.selectors import Selector, SelectorError
+
+
+class UnreadableError(Exception):
+    """The nodes of a Service cannot be worked out, and must not be guessed."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.message)
+        self.problem = problem
+
+
+class Surroundings(Protocol):
+    """The rest of the cluster. When an answer changes, providers are asked again."""
+
+    def objects(self, resource: Resource) -> Collection[CustomObject]:
+        """Raises UnreadableError if the kind exists and nodeward may not read it."""
+
+    def any_node_has_label(self, key: str) -> bool: ...
+
+    def any_node_runs_on(self, scheme: str) -> bool:
+        """Whether some Node's provider ID starts with `<scheme>://`."""
+
+
+class Selection(Struct, frozen=True, gc=False):
+    nodes: NodeFilter = EVERY_NODE  # the others are `NotSelected`
+    drops: Marks = frozenset()  # a node with one of these is not serving
+    sources: tuple[str, ...] = ()  # the objects or annotations that select the nodes
+    # Shared selector annotations that the provider has read in a dialect of its own.
+    reinterprets: frozenset[str] = frozenset()
+
+
+def _no_remarks(service: Service, nodes: Collection[Node]) -> Iterable[str]:
+    return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provider:
+    name: str
+    # The prefixes of the Service annotations that it reads. The snapshot keeps no others.
+    annotations: tuple[str, ...] = ()
+    # Why a Service is this provider's, in words that follow "because", or None if it is not.
+    recognise: Callable[[Service, Surroundings], str | None]
+    # None for a load balancer that goes straight to Pods.
+    select: Callable[[Service, Surroundings], Selection | None]
+    # What else `explain` should say about a Service and the nodes that are selected for it.
+    remarks: Callable[[Service, Collection[Node]], Iterable[str]] = _no_remarks
+
+
+def annotated_selector(service: Service, key: str, dialect: Dialect) -> Selector:
+    """The selector in an annotation. Without the annotation, it matches every node."""
+    text = service.annotations.get(key, "")
+    try:
+        return parse_selector(dialect, text)
+    except SelectorError as error:
+        raise UnreadableError(unreadable(key, text, error)) from None

@@ -1,0 +1,20 @@
+"""A NodePort Service. Its clients pick a node themselves, so nothing takes one out."""
+
+from webhook._model import names
+from webhook._model.objects import NODE_PORT, Service
+from webhook._providers.interface import Provider, Selection, Surroundings
+from webhook._rules.marks import Mark
+
+
+def _recognise(service: Service, _: Surroundings) -> str | None:
+    return "it is of type NodePort" if service.type == NODE_PORT else None
+
+
+def _select(service: Service, _: Surroundings) -> Selection:
+    # Clients that find their node through our DNS records are not sent to an excluded one.
+    if service.annotations.get(names.DNS_NAMES, "").strip():
+        return Selection(drops=frozenset({Mark.EXCLUDE_LABEL}))
+    return Selection()
+
+
+PROVIDER = Provider(name="nodeport", recognise=_recognise, select=_select)

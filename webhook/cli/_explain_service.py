@@ -1,0 +1,126 @@
+"""`nodeward explain service/NAME`."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from webhook._engine.diagnosis import remarks, why_not_serving
+from webhook._engine.plans import Ignored
+from webhook._engine.sets import Sets, View
+from webhook._engine.snapshot import Snapshot
+from webhook._rules.findings import serving_shortfall, shortfall
+from webhook._rules.reasons import ENDS_MEMBERSHIP, Reason
+from webhook._rules.risk import State
+from webhook._rules.selectors import Selector
+from webhook._rules.text import counted, first_few, quoted
+from webhook.cli._folding import folded
+from webhook.cli._output import Row, print_data, print_table, say
+from webhook.cli._source import InputError
+from webhook.cli._status import stored_state
+
+_Reasons = Mapping[str, tuple[Reason, ...]]
+
+
+def explain_service(snapshot: Snapshot, name: str, listed: Selector, output: str | None) -> None:
+    view, sets = _find(snapshot, name)
+    reasons = {
+        node_name: snapshot.reasons(sets, node)
+        for node_name, node in sorted(snapshot.nodes.items())
+        if listed.matches(node.labels)
+    }
+    if output in ("json", "yaml"):
+        print_data(_data(snapshot, view, sets, reasons), output)
+        return
+    _print_summary(snapshot, view, sets)
+    say()
+    _print_nodes(sets, reasons, output)
+    gated = [node for node in reasons if snapshot.nodes[node].gated]
+    _note(gated, "Held by the join gate until healthy")
+    if sets.plan.provider == "cloud":
+        used = [node for node in sets.used_though_not_eligible if node in reasons]
+        _note(sorted(used), "Not eligible, but a cloud load balancer would still use")
+    for remark in remarks(snapshot, view.service, sets):
+        say()
+        say(f"Note: {remark}")
+
+
+def _find(snapshot: Snapshot, name: str) -> tuple[View, Sets]:
+    """By its name, or by `namespace/name` as a warning gives it."""
+    found = sorted(key for key in snapshot.services if name in (key.name, str(key)))
+    if not found:
+        raise InputError(f"Service {quoted(name, 128)} not found; -n picks the namespace")
+    if len(found) > 1:
+        namespaces = first_few((key.namespace for key in found), len(found), 60)
+        raise InputError(
+            f"Service {quoted(name, 128)} is in several namespaces ({namespaces}); pass -n"
+        )
+    view = snapshot.services[found[0]]
+    if isinstance(view.plan, Ignored):
+        raise InputError(f"Service {found[0]} is not covered: {view.plan.why}")
+    if view.sets is None:
+        raise InputError(
+            f"Service {found[0]} has no node sets, and keeps its hash: {view.plan.why}"
+        )
+    return view, view.sets
+
+
+def _data(snapshot: Snapshot, view: View, sets: Sets, reasons: _Reasons) -> dict[str, object]:
+    eligible, members, serving = sets.eligible, sets.members, sets.serving
+    return {
+        "hash": None if view.hashed is None else view.hashed.hash,
+        "state": view.state.value,
+        "provider": sets.plan.provider,
+        "providerReason": sets.plan.why,
+        "selectedBy": list(sets.plan.selection.sources),
+        "notes": list(remarks(snapshot, view.service, sets)),
+        "nodes": [
+            {
+                "name": name,
+                "eligible": name in eligible,
+                "member": name in members,
+                "serving": name in serving,
+                "reasons": [reason.value for reason in why],
+            }
+            for name, why in reasons.items()
+        ],
+    }
+
+
+def _print_summary(snapshot: Snapshot, view: View, sets: Sets) -> None:
+    service, plan, tally, minimum = view.service, sets.plan, sets.tally, sets.plan.minimum
+    say(f"Service:   {service.key} ({service.type}, {'Local' if service.local else 'Cluster'})")
+    say(f"Provider:  {plan.provider}, because {plan.why}")
+    if sources := plan.selection.sources:
+        say(f"Nodes by:  {first_few(sources, len(sources), 200)}")
+    say(f"Serving:   {counted(tally.serving, 'node')}")
+    members = counted(len(sets.members), "member")
+    say(f"Eligible:  {tally.eligible} of {members}, minimum {minimum.nodes}")
+    if minimum.is_outage(tally):
+        say(f"Outage:    it has no serving nodes: {why_not_serving(snapshot, sets)}", "red")
+    if minimum.forecast(tally) is not State.OK:
+        say(f"At risk:   it has {shortfall(tally, minimum)}", "yellow")
+    elif view.state is State.BELOW_MINIMUM:
+        say(f"At risk:   it has {serving_shortfall(tally, minimum)}", "yellow")
+    if (hashed := view.hashed) is not None:
+        say(f"Hash:      {hashed.hash} of the {plan.scope} set (stored: {stored_state(view)})")
+
+
+def _print_nodes(sets: Sets, reasons: _Reasons, output: str | None) -> None:
+    serving = sets.serving
+    groups: defaultdict[tuple[bool, bool, tuple[Reason, ...], bool], list[str]] = defaultdict(list)
+    for name, why in reasons.items():
+        out = not ENDS_MEMBERSHIP.isdisjoint(why)
+        groups[bool(why), out, why, name not in serving].append(name)
+    rows = []
+    for (_, out, why, idle), nodes in sorted(groups.items()):
+        standing, colour = (
+            ("out", None) if out else ("member", "yellow") if why else ("eligible", "green")
+        )
+        cells = [standing, ",".join(why) or "-", "no" if idle else "yes"]
+        rows += folded([Row([name, *cells], colour) for name in nodes], cells, output)
+    print_table(["NODE", "STATE", "REASONS", "SERVING"], rows)
+
+
+def _note(nodes: Collection[str], heading: str) -> None:
+    if nodes:
+        say()
+        say(f"{heading}: {first_few(nodes, len(nodes), 50)}")
