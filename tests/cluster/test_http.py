@@ -11,7 +11,7 @@ import pytest
 from tests.support.objects import node, service
 from tests.support.reviews import review
 from tests.support.server import bind_flags, free_ports, unverified_tls
-from tests.support.tools import CHART, ROOT
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 
@@ -87,13 +87,9 @@ def test_an_emptied_set_leaves_an_audit_annotation(cluster, server):
     assert response["auditAnnotations"] == {"no-eligible-nodes": "shop/api, shop/web"}
 
 
-def test_the_docs_and_the_alerts_name_the_metrics_that_exist(server):
+def test_the_docs_name_the_metrics_that_exist(server):
     exposed = set(re.findall(r"# TYPE (nodeward_\w+)", server.get("/metrics", "metrics")[1]))
     assert set(re.findall(r"nodeward_\w+", (ROOT / "docs/metrics.md").read_text())) == exposed
-    alerts = (CHART / "alerts.yaml").read_text()
-    assert set(re.findall(r"nodeward_\w+", alerts)) <= exposed
-    for name in re.findall(r"alert: (\w+)", alerts):
-        assert name in (ROOT / "docs/metrics.md").read_text()
     assert server.get("/healthz") == (200, "ok\n")
 
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Collection, Iterable, Mapping
 
-import msgspec
 from msgspec import field
 
 from webhook._admission.review import Decision, Request
@@ -16,6 +15,7 @@ from webhook._kube.access import Need
 from webhook._kube.client import MERGE_PATCH
 from webhook._kube.patches import set_metadata
 from webhook._model import names
+from webhook._model.decoding import decoder
 from webhook._model.objects import LOAD_BALANCER, Key, Stamp
 from webhook._model.resources import SERVICES, Json
 from webhook._model.wire import Shape
@@ -71,11 +71,13 @@ class _Owned(Shape):
     metadata: _Ownership
 
 
+_decode_owned = decoder(_Owned)
+
+
 def _restore_ownership(request: Request) -> list[Json]:
     """Dropping our annotations has dropped our managedFields entry, which alone makes a write."""
     old, new = (
-        msgspec.json.decode(raw, type=_Owned).metadata.managed_fields
-        for raw in (request.old_object, request.object)
+        _decode_owned(raw).metadata.managed_fields for raw in (request.old_object, request.object)
     )
     if new != old and new == [entry for entry in old if entry.get("manager") != names.NAME]:
         return [{"op": "add", "path": "/metadata/managedFields", "value": old}]

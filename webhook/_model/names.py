@@ -39,6 +39,8 @@ USER_ANNOTATIONS = (
 
 # Written by users on a Node.
 ALLOW_DISRUPTION = PREFIX + "allow-disruption"
+# Written by nodeward on a Node whose drain it guards.
+LEAVING_SINCE = PREFIX + "leaving-since"
 
 # external-dns changed its prefix in 0.22.
 EXTERNAL_DNS_HOSTNAMES = (
@@ -47,8 +49,10 @@ EXTERNAL_DNS_HOSTNAMES = (
 )
 
 EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
-# The value of that label while the join gate holds a node.
+# The values of that label when the join gate, the drain guard or `nodeward exclude` has set it.
 GATE_VALUE = NAME
+DRAIN_VALUE = "nodeward-drain"
+MANUAL_VALUE = "nodeward-manual"
 SERVICE_NAME_LABEL = "kubernetes.io/service-name"
 
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"

@@ -35,6 +35,13 @@ class EventReason(StrEnum):
     INVALID_CONFIGURATION = "InvalidConfiguration"
     NODE_ELIGIBLE = "NodeEligible"
     NODE_NOT_ELIGIBLE = "NodeNotEligible"
+    DISRUPTION_DENIED = "DisruptionDenied"
+    DISRUPTION_OVERRIDDEN = "DisruptionOverridden"
+    NODE_EXCLUDED = "NodeExcluded"
+    NODE_INCLUDED = "NodeIncluded"
+    EXCLUSION_WAITING = "ExclusionWaiting"
+    EXCLUSION_SKIPPED = "ExclusionSkipped"
+    HOLD_EXPIRED = "HoldExpired"
 
 
 _WARNINGS = {
@@ -42,6 +49,10 @@ _WARNINGS = {
     EventReason.NO_ELIGIBLE_NODES,
     EventReason.BELOW_MINIMUM,
     EventReason.INVALID_CONFIGURATION,
+    EventReason.DISRUPTION_DENIED,
+    EventReason.DISRUPTION_OVERRIDDEN,
+    EventReason.EXCLUSION_SKIPPED,
+    EventReason.HOLD_EXPIRED,
 }
 
 

@@ -45,6 +45,9 @@ class Settings:
     enforce: bool
     exempt_user: tuple[str, ...]
     exempt_group: tuple[str, ...]
+    guard_drains: bool
+    traffic_delay: float
+    max_hold: float
     gate_joining_nodes: bool
     no_node_verdicts: bool
 

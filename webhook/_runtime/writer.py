@@ -44,16 +44,22 @@ class Writer:
         content_type: str = JSON,
         *,
         spare: bool = False,
+        urgent: bool = False,
         leader_only: bool = True,
     ) -> Reply | None:
-        """Returns None under `--dry-run`. A `spare` write yields to all others."""
+        """Returns None under `--dry-run`.
+
+        A `spare` write yields to all others. An `urgent` one, which someone's drain is waiting
+        for, is not paced at all.
+        """
         if self._dry_run:
             log.info("dry run: not writing", extra={"method": method, "path": path, "body": body})
             self.writes[controller, "dry_run"] += 1
             return None
-        await (self._limit.take_spare() if spare else self._limit.take())
-        if (pause := self._paused_until - self._clock.monotonic()) > 0:
-            await asyncio.sleep(pause)
+        if not urgent:
+            await (self._limit.take_spare() if spare else self._limit.take())
+            if (pause := self._paused_until - self._clock.monotonic()) > 0:
+                await asyncio.sleep(pause)
         if leader_only and not self._leading():
             raise NotLeaderError
         try:

@@ -110,6 +110,17 @@ cert_lifetime = option(
     default="2160h",
     help="Life of a serving certificate. Its CA lasts ten times as long.",
 )
+guard_drains = option(
+    "--guard-drains",
+    is_flag=True,
+    help="Take a node out of load balancers before its Pods may be evicted.",
+)
+traffic_delay = option(
+    "--traffic-delay",
+    type=duration(at_most="1h"),
+    default="30s",
+    help="How long load balancers take to follow the exclude label.",
+)
 
 
 def rule_flags(command: Callable[..., Any]) -> Callable[..., Any]:

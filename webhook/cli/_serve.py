@@ -14,11 +14,13 @@ from webhook.cli._options import (
     cert_lifetime,
     credentials,
     duration,
+    guard_drains,
     option,
     own_namespace,
     parsed_by,
     rule_flags,
     several,
+    traffic_delay,
 )
 
 
@@ -138,13 +140,23 @@ _enforcement = several(
         "--exempt-user",
         metavar="NAME",
         multiple=True,
-        help="Never deny this user. A trailing * makes a prefix. Repeatable.",
+        help="Never deny or hold this user. A trailing * makes a prefix. Repeatable.",
     ),
     option(
         "--exempt-group",
         metavar="NAME",
         multiple=True,
-        help="Never deny this group. A trailing * makes a prefix. Repeatable.",
+        help="Never deny or hold this group. A trailing * makes a prefix. Repeatable.",
+    ),
+)
+_guard = several(
+    guard_drains,
+    traffic_delay,
+    option(
+        "--max-hold",
+        type=duration(at_most="24h"),
+        default="10m",
+        help="How long a drain may wait for other nodes to take over its Services.",
     ),
 )
 _dns = several(
@@ -186,6 +198,7 @@ _dns = several(
 @_certificates
 @_controller
 @_enforcement
+@_guard
 @_dns
 @option(
     "--log-level",
