@@ -61,7 +61,7 @@ def test_caches_and_hashes_are_right_after_a_restore():
 
         # The follower sleeps through the outage, and wakes while the revision is still behind.
         follower.signal(signal.SIGSTOP)
-        proxy.refuse = lambda request: 503
+        proxy.refuse = lambda request: 403  # as an API server does until it has read its roles
         restore(plane, plane.folder / "backup")
         assert set(cluster.versions(NODES)) == {"n1", "n2", "n3"}
         cluster.cordon("n2")

@@ -152,7 +152,17 @@ class ApiProxy(_InThread):
             receiver.cancel()
 
 
-class RoundRobin(_InThread):
+class _TcpServer(_InThread):
+    """Gives each connection to `self._handle`."""
+
+    @contextlib.asynccontextmanager
+    async def serve(self):
+        server = await asyncio.start_server(self._handle, "127.0.0.1", self.port)
+        yield
+        server.close()
+
+
+class RoundRobin(_TcpServer):
     """What a Service does for the API server: each new connection goes to the next replica."""
 
     def __init__(self, ports):
@@ -171,12 +181,6 @@ class RoundRobin(_InThread):
 
         self._on_loop(close)
 
-    @contextlib.asynccontextmanager
-    async def serve(self):
-        server = await asyncio.start_server(self._handle, "127.0.0.1", self.port)
-        yield
-        server.close()
-
     async def _handle(self, reader, writer):
         with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
             up_reader, up_writer = await asyncio.open_connection("127.0.0.1", next(self._ports))
@@ -189,18 +193,12 @@ class RoundRobin(_InThread):
                 up_writer.close()
 
 
-class Tunnel(_InThread):
+class Tunnel(_TcpServer):
     """An HTTP and SOCKS5 proxy that leads to one port on loopback, whatever it is asked for."""
 
     def __init__(self, port):
         self._to = port
         self.asked = []  # the protocol and the host of each connection
-
-    @contextlib.asynccontextmanager
-    async def serve(self):
-        server = await asyncio.start_server(self._handle, "127.0.0.1", self.port)
-        yield
-        server.close()
 
     async def _handle(self, reader, writer):
         ended = (OSError, EOFError, asyncio.CancelledError)

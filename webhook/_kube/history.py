@@ -5,10 +5,8 @@ that it has not reached gets a 200 and silence. Once it has reached that version
 gets events as if nothing had happened, and never hears of what the restore undid.
 """
 
-from http import HTTPStatus
-
 from webhook._kube.client import Client
-from webhook._kube.errors import ApiError, KubeError, UnreachableError
+from webhook._kube.errors import KubeError
 from webhook._kube.listing import current_version
 
 
@@ -35,9 +33,10 @@ class History:
                 raise HistoryError(f"resourceVersion went back from {version} to {now}")
         self._resuming = self._open = True
 
-    def ended(self, error: Exception | None = None) -> None:
-        """A connection may break for any reason. It is an outage when the next cannot be opened."""
-        down = isinstance(error, ApiError) and error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
-        if not self._open and (down or isinstance(error, UnreachableError)):
-            self._outage = True
+    def ended(self) -> None:
+        """A connection may break for any reason. It is an outage when the next cannot be opened.
+
+        Every refusal counts, because an API server that is starting answers 403 and 429 too.
+        """
+        self._outage |= not self._open
         self._open = False

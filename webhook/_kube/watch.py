@@ -88,7 +88,7 @@ class Watch(Generic[M]):
                     continue
                 self._stats.restarts[self.resource.plural, "closed"] += 1
             except (KubeError, msgspec.DecodeError) as error:
-                self._history.ended(error)
+                self._history.ended()
                 pause = self._recover(error)
             await asyncio.sleep(max(pause, self._backoff.delay()))
 
