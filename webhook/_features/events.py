@@ -30,7 +30,8 @@ from webhook._rules.settings import Scope
 from webhook._rules.text import counted
 from webhook._runtime.context import Context
 from webhook._runtime.controller import Controller
-from webhook._runtime.recorder import EventReason, ProblemReporter
+from webhook._runtime.problems import ProblemReporter
+from webhook._runtime.recorder import EventReason
 from webhook._runtime.settings import Settings
 from webhook._runtime.workers import Worker
 
@@ -81,7 +82,7 @@ class _TransitionController(Controller[Key]):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._problems = ProblemReporter(context.recorder)
+        self._problems = ProblemReporter(context.recorder, context.clock)
         # Diagnosis walks the nodes, and a cohort's Services all empty for the same reason at once.
         self._diagnoses: dict[object, str] = {}
         # Taken now, before the first hash is written.
@@ -91,6 +92,10 @@ class _TransitionController(Controller[Key]):
             if view.sets
         }
         self._inherited = {self.snapshot.services[key].service.uid: key for key in self._told}
+
+    async def run(self) -> None:
+        with self._problems.reminding():
+            await super().run()
 
     def everything(self) -> Collection[Key]:
         services = self.snapshot.services.items()

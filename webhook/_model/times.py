@@ -1,7 +1,7 @@
-"""Times as Kubernetes writes them. This module reads text; it never asks what time it is."""
+"""Times as Kubernetes writes them. This module converts them; it never asks what time it is."""
 
 import functools
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
 import msgspec
@@ -17,3 +17,8 @@ def parse_time(text: str) -> float | None:
     except msgspec.ValidationError:
         return None
     return parsed.timestamp()
+
+
+def format_time(unix: float) -> str:
+    """In whole seconds and UTC: `2030-01-31T09:00:00Z`."""
+    return datetime.fromtimestamp(unix, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -5,13 +5,12 @@ import contextlib
 import hashlib
 import logging
 import secrets
-from collections.abc import Iterable
 from enum import StrEnum
 
 from webhook._kube.clock import Clock
 from webhook._kube.errors import ConflictError, KubeError
 from webhook._model import names
-from webhook._model.objects import Key, Node, Service
+from webhook._model.objects import Node, Service
 from webhook._model.resources import EVENTS, Json
 from webhook._rules.text import one_line
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
@@ -122,18 +121,3 @@ class Recorder:
             reportingController=names.NAME,
             reportingInstance=self._instance[:128],
         )
-
-
-class ProblemReporter:
-    """Records `InvalidConfiguration` when a problem appears, not for as long as it lasts."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self._known: dict[Key, set[tuple[str, str]]] = {}
-
-    def report(self, key: Key, service: Service | None, problems: Iterable[str]) -> None:
-        known = self._known.pop(key, set())
-        if service and (current := {(service.uid, problem) for problem in problems}):
-            self._known[key] = current
-            for _, problem in sorted(current - known):
-                self._recorder.record(service, EventReason.INVALID_CONFIGURATION, problem)

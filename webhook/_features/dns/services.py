@@ -11,7 +11,7 @@ from webhook._rules.dns_names import not_published
 from webhook._rules.policy import DEFAULT_TTL
 from webhook._runtime.context import Context
 from webhook._runtime.controller import Controller
-from webhook._runtime.recorder import ProblemReporter
+from webhook._runtime.problems import ProblemReporter
 from webhook._runtime.workers import Metric, Readings
 
 PLACEHOLDER = Metric(
@@ -28,7 +28,7 @@ class ServiceDnsController(Controller[Key]):
     def __init__(self, context: Context, endpoints: DnsEndpoints) -> None:
         super().__init__(context)
         self._endpoints, self._settings = endpoints, context.settings.dns
-        self._problems = ProblemReporter(context.recorder)
+        self._problems = ProblemReporter(context.recorder, context.clock)
         # Decided here, not read back from the cache, which lags behind our own writes.
         self._holders: dict[str, Key] = {}
         self._held: Index[Key, str] = Index()
@@ -43,6 +43,10 @@ class ServiceDnsController(Controller[Key]):
             if any(record.is_placeholder for record in stored.records)
         }
         return {**super().readings(), PLACEHOLDER: placeholders}
+
+    async def run(self) -> None:
+        with self._problems.reminding():
+            await super().run()
 
     def everything(self) -> Collection[Key]:
         return [key for key, view in self.snapshot.services.items() if view.plan.dns]
