@@ -31,8 +31,11 @@ class DnsSettings:
     domains: tuple[str, ...] = ()  # none means that DNS is off
     placeholder: bool = True
     max_targets: int = 100
+    min_ttl: int = 0
+    srv: bool = True
     srv_trailing_dot: bool = True
     node_template: str | None = None
+    keep_cordoned: bool = False
 
     def covers(self, name: str) -> bool:
         return any(name == domain or name.endswith(f".{domain}") for domain in self.domains)

@@ -28,7 +28,8 @@ class Record(NamedTuple):
 
     @property
     def is_placeholder(self) -> bool:
-        return self.ttl == PLACEHOLDER_TTL and self.targets == (PLACEHOLDERS.get(self.type),)
+        # Its TTL says nothing, since the floor may have been another when it was written.
+        return self.targets == (PLACEHOLDERS.get(self.type),)
 
 
 def ingress_targets(service: Service, limit: int) -> Targets:
@@ -73,15 +74,19 @@ def service_records(
     for name in names:
         found = _address_records(name, targets, ttl, _record_types(service), settings)
         records += found
-        if found and service.type == NODE_PORT:
+        if found and settings.srv and service.type == NODE_PORT:
             records += _srv_records(service, name, ttl, settings)
-    return tuple(sorted(records))
+    return _finished(records, settings)
 
 
 def node_records(node: Node, name: str, settings: DnsSettings) -> tuple[Record, ...]:
     addresses = [node.external_ips or node.internal_ips]
     targets = _choose(addresses, _RECORD_TYPES.values(), settings.max_targets, salt="")
-    return tuple(_address_records(name, targets, DEFAULT_TTL, ["A"], settings))
+    return _finished(_address_records(name, targets, DEFAULT_TTL, ["A"], settings), settings)
+
+
+def _finished(records: Iterable[Record], settings: DnsSettings) -> tuple[Record, ...]:
+    return tuple(sorted(each._replace(ttl=max(each.ttl, settings.min_ttl)) for each in records))
 
 
 def _address_records(

@@ -1,5 +1,6 @@
 """`nodeward serve`."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -174,10 +175,17 @@ _dns = several(
         help="Most addresses in one record.",
     ),
     option(
+        "--dns-min-ttl",
+        type=duration(),
+        default="0s",
+        help="Raise any lower TTL to this, the placeholder's included.",
+    ),
+    option(
         "--no-dns-placeholder",
         is_flag=True,
         help="Leave a record out, rather than publish a placeholder, while it has no target.",
     ),
+    option("--no-dns-srv", is_flag=True, help="Publish no SRV records."),
     option(
         "--no-dns-srv-trailing-dot",
         is_flag=True,
@@ -187,6 +195,11 @@ _dns = several(
         "--node-dns-template",
         type=parsed_by("template", _template),
         help="Publish a name for each node, such as {name}.nodes.example.com.",
+    ),
+    option(
+        "--node-dns-keep-cordoned",
+        is_flag=True,
+        help="Keep a node's own name until the Node is deleted, even while it is drained.",
     ),
 )
 
@@ -219,9 +232,12 @@ def serve(
     log_format: str,
     dns_domain: tuple[str, ...],
     dns_max_targets: int,
+    dns_min_ttl: float,
     no_dns_placeholder: bool,
+    no_dns_srv: bool,
     no_dns_srv_trailing_dot: bool,
     node_dns_template: str | None,
+    node_dns_keep_cordoned: bool,
     **flags: Any,
 ) -> None:
     """Run the webhook and the controller."""
@@ -229,8 +245,11 @@ def serve(
         domains=dns_domain,
         placeholder=not no_dns_placeholder,
         max_targets=dns_max_targets,
+        min_ttl=math.ceil(dns_min_ttl),
+        srv=not no_dns_srv,
         srv_trailing_dot=not no_dns_srv_trailing_dot,
         node_template=node_dns_template,
+        keep_cordoned=node_dns_keep_cordoned,
     )
     if node_dns_template and not dns.covers(node_dns_template):
         raise click.UsageError("--node-dns-template must be under a --dns-domain")

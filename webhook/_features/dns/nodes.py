@@ -57,7 +57,8 @@ class NodeDnsController(Controller[Key]):
 
     def _records(self, node: Node) -> tuple[Record, ...]:
         name = self._settings.node_name(node.name)
-        if name is None or not LEAVING.isdisjoint(self.snapshot.node_reasons(node)):
+        leaving = not LEAVING.isdisjoint(self.snapshot.node_reasons(node))
+        if name is None or (leaving and not self._settings.keep_cordoned):
             return ()
         if not is_dns_name(name):
             log.warning("the node's name does not make a DNS name", extra={"node": node.name})
