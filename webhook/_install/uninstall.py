@@ -7,6 +7,7 @@ from webhook._install.register import shipped
 from webhook._kube.client import Client
 from webhook._kube.clock import Clock
 from webhook._kube.lease import LEASE_DURATION, RETRY_PERIOD
+from webhook._kube.published import installed_namespace
 from webhook._model import names, resources
 from webhook._model.errors import NodewardError
 from webhook._model.objects import Key
@@ -36,19 +37,6 @@ async def uninstall(cleaner: Cleaner, clock: Clock) -> None:
         if resource in (resources.SERVICE_ACCOUNTS, *resources.RBAC):
             key = Key(manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"])
             await cleaner.delete(resource, key, only_if_ours=True)  # and not Helm's
-
-
-async def installed_namespace(client: Client) -> str | None:
-    """The namespace that the webhooks skip, which is the one that nodeward runs in."""
-    for resource in resources.WEBHOOK_CONFIGURATIONS:
-        configuration = await client.find(resource.path(name=names.NAME)) or {}
-        for hook in configuration.get("webhooks") or ():
-            if service := hook["clientConfig"].get("service"):
-                return str(service["namespace"])
-            for expression in hook.get("namespaceSelector", {}).get("matchExpressions", ()):
-                if expression["key"] == "kubernetes.io/metadata.name" and expression.get("values"):
-                    return str(expression["values"][0])
-    return None
 
 
 async def _refuse_if_elsewhere(client: Client, namespace: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from webhook._kube.client import Client
 from webhook._kube.clock import Clock
 from webhook._kube.errors import ConflictError, KubeError
+from webhook._kube.published import Published
 from webhook._model.resources import LEASES, Json
 
 log = logging.getLogger(__name__)
@@ -23,8 +24,11 @@ _CALL_TIMEOUT = 3.0  # short enough that a dead connection costs one try, not th
 
 
 class Elector:
-    def __init__(self, client: Client, clock: Clock, namespace: str, name: str) -> None:
+    def __init__(
+        self, client: Client, clock: Clock, namespace: str, name: str, published: Published
+    ) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._annotation = published.annotation(self.identity)
         self._client, self._clock = client, clock
         self._namespace, self._name = namespace, name
         self._path = LEASES.path(namespace, name)
@@ -115,4 +119,5 @@ class Elector:
         """A compare-and-swap: `lease` carries the resourceVersion that was read."""
         method, path = ("PUT", self._path) if lease else ("POST", LEASES.path(self._namespace))
         body = (lease or LEASES.new({"name": self._name})) | {"spec": record}
+        body["metadata"].setdefault("annotations", {}).update(self._annotation)
         await self._client.request(method, path, body, timeout=_CALL_TIMEOUT)

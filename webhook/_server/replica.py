@@ -1,6 +1,7 @@
 """The parts of one replica, wired together."""
 
 import functools
+import importlib.metadata
 from collections import Counter
 from datetime import timedelta
 from typing import Any
@@ -11,7 +12,9 @@ from webhook._features.catalog import FEATURES
 from webhook._kube.client import Client
 from webhook._kube.clock import Clock
 from webhook._kube.lease import Elector
+from webhook._kube.published import Published
 from webhook._kube.watch import Caches, OptionalWatch, Watch, WatchStats
+from webhook._model import names
 from webhook._model.kinds import KINDS, Kind
 from webhook._model.resources import NODES
 from webhook._runtime.context import Context
@@ -49,7 +52,9 @@ class Replica:
             return Watch(client, resource, kind.codec, put, delete, **watching)
 
         self.caches = Caches([watch(kind) for kind in KINDS])
-        self.elector = Elector(client, clock, settings.namespace, settings.lease)
+        self.elector = Elector(
+            client, clock, settings.namespace, settings.lease, _published(settings)
+        )
         writer = Writer(
             client,
             clock,
@@ -98,6 +103,20 @@ class Replica:
             await run_all(self.controllers, self.context.errors)
         finally:
             self.controllers = []
+
+
+def _published(settings: Settings) -> Published:
+    return Published(
+        version=importlib.metadata.version(names.NAME),
+        rules=settings.rules,
+        enforce=settings.enforce,
+        guard_drains=settings.guard_drains,
+        traffic_delay=settings.traffic_delay,
+        max_hold=settings.max_hold,
+        gate_joining_nodes=settings.gate_joining_nodes,
+        dry_run=settings.dry_run,
+        dns=bool(settings.dns.domains),
+    )
 
 
 def _keeper(settings: Settings, client: Client, tls: ServingContext) -> Keeper:

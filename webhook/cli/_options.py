@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from webhook._model import names
 from webhook._providers.catalog import PROVIDERS
@@ -121,6 +122,28 @@ traffic_delay = option(
     default="30s",
     help="How long load balancers take to follow the exclude label.",
 )
+
+
+# Each field of `RuleSettings`, and the flag that sets it.
+RULE_FLAGS = {
+    "hash_scope": "--hash-scope",
+    "removal_taints": "--removal-taint",
+    "startup_taints": "--startup-taint",
+    "exclude_unschedulable": "--no-exclude-unschedulable",
+    "require_ready": "--no-require-ready",
+    "ignored_classes": "--ignore-load-balancer-class",
+    "provider": "--provider",
+}
+
+
+def rules_given() -> tuple[str, ...]:
+    """The fields of `RuleSettings` that the running command got from a flag or its variable."""
+    origin = click.get_current_context().get_parameter_source
+    return tuple(
+        field
+        for field, flag in RULE_FLAGS.items()
+        if origin(flag.removeprefix("--").replace("-", "_")) is not ParameterSource.DEFAULT
+    )
 
 
 def rule_flags(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -58,6 +58,10 @@ def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None
     _write(_paint(text, colour), err=err)
 
 
+def note(text: str) -> None:
+    say(f"note: {text}", err=True)
+
+
 def warn(text: str) -> None:
     say(f"warning: {text}", "yellow", err=True)
 

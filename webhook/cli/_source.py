@@ -5,7 +5,7 @@ import functools
 import gc
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,11 +18,12 @@ from webhook._model.objects import Service
 from webhook._rules.settings import RuleSettings
 from webhook._rules.text import counted, first_few
 from webhook.cli._cluster import with_cluster
-from webhook.cli._options import NAMESPACE, credentials, option, rule_flags
-from webhook.cli._output import warn
+from webhook.cli._options import NAMESPACE, RULE_FLAGS, credentials, option, rule_flags, rules_given
+from webhook.cli._output import note, warn
 
 if TYPE_CHECKING:
     from webhook._kube.client import Client
+    from webhook._kube.published import Published
 
 _PROGRESS_FROM = 2 * 1024 * 1024  # about half a second of YAML
 
@@ -31,7 +32,7 @@ class InputError(click.UsageError):
     """Exits with 2. For these commands 1 means a breach, and a script must not mistake the two."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     files: tuple[str, ...]
     kubeconfig: str | None
@@ -39,7 +40,9 @@ class Source:
     namespace: str | None
     namespace_typed: bool  # and not taken from the environment
     all_namespaces: bool
-    rules: RuleSettings
+    rules: RuleSettings  # by the flags alone; a snapshot has the ones that apply
+    rules_given: tuple[str, ...] = ()  # the fields of `rules` that win over the server's
+    published: "Published | None" = None  # the server's settings, once `load` has read them
 
     def narrowed_to(self, *, whole_cluster: bool) -> str | None:
         # NODEWARD_NAMESPACE may well be set for `serve`, and must not hide a breach elsewhere.
@@ -51,9 +54,8 @@ class Source:
         """With `whole_cluster`, only -n narrows it: a node matters to every namespace."""
         # The collector would only slow down a short process that keeps what it builds.
         gc.disable()
-        snapshot = Snapshot(self.rules)
         try:
-            (self._from_files if self.files else self._from_cluster)(snapshot, whole_cluster)
+            snapshot = (self._from_files if self.files else self._from_cluster)(whole_cluster)
         except NodewardError as error:
             raise InputError(str(error)) from None
         if self.files and not snapshot.nodes:
@@ -75,7 +77,8 @@ class Source:
             return f"Local Services need their EndpointSlices ({first_few(local, len(local), 200)})"
         return None
 
-    def _from_files(self, snapshot: Snapshot, whole_cluster: bool) -> None:
+    def _from_files(self, whole_cluster: bool) -> Snapshot:
+        snapshot = Snapshot(self.rules)
         only = self.narrowed_to(whole_cluster=whole_cluster)
         services = []
         with _progress_bar() as progress:
@@ -86,15 +89,41 @@ class Source:
                     services.append(each)
         for service in services:  # last, so that each one's plan is resolved only once
             snapshot.put(service)
+        return snapshot
 
-    def _from_cluster(self, snapshot: Snapshot, whole_cluster: bool) -> None:
+    def _from_cluster(self, whole_cluster: bool) -> Snapshot:
+        from webhook._kube.errors import CredentialsError, KubeError, UnreachableError
         from webhook._kube.filling import fill
+        from webhook._kube.published import find_published
 
-        async def read(client: "Client") -> None:
+        async def read(client: "Client") -> Snapshot:
+            cause = "no server has published its own"
+            try:
+                self.published = await find_published(client)
+            except KubeError as error:
+                if isinstance(error, UnreachableError | CredentialsError):
+                    raise
+                self.published, cause = None, f"the server's cannot be read: {error}"
+            snapshot = Snapshot(self._agreed_rules())
             default = "" if whole_cluster or self.all_namespaces else client.namespace
             await fill(snapshot, client, self.narrowed_to(whole_cluster=whole_cluster) or default)
+            note(self._whose_rules(cause))
+            return snapshot
 
-        with_cluster(self.kubeconfig, self.context, read)
+        return with_cluster(self.kubeconfig, self.context, read)
+
+    def _agreed_rules(self) -> RuleSettings:
+        if self.published is None:
+            return self.rules
+        given = {field: getattr(self.rules, field) for field in self.rules_given}
+        return replace(self.published.rules, **given)
+
+    def _whose_rules(self, cause: str) -> str:
+        flags = ", ".join(RULE_FLAGS[field] for field in self.rules_given)
+        exceptions = f", apart from {flags}" if flags else ""
+        if self.published is None:
+            return f"using the default settings{exceptions}, since {cause}"
+        return f"using the settings of the server (nodeward {self.published.version}){exceptions}"
 
 
 def source_flags(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -125,7 +154,9 @@ def source_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         origin = click.get_current_context().get_parameter_source("namespace")
         typed = origin is ParameterSource.COMMANDLINE
-        source = Source(filename, kubeconfig, context, namespace, typed, all_namespaces, rules)
+        source = Source(
+            filename, kubeconfig, context, namespace, typed, all_namespaces, rules, rules_given()
+        )
         return command(source=source, **others)
 
     return with_source
