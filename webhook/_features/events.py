@@ -23,7 +23,6 @@ from webhook._model.objects import Key
 from webhook._model.resources import EVENTS
 from webhook._model.times import parse_time
 from webhook._model.wire import OwnerReference, Shape
-from webhook._rules.dns_names import name_problems
 from webhook._rules.findings import shortfall, still_served
 from webhook._rules.risk import State, Tally
 from webhook._rules.settings import Scope
@@ -149,9 +148,7 @@ class _TransitionController(Controller[Key]):
             return []
         problems = [problem.message for problem in view.plan.problems]
         if dns := view.plan.dns:
-            problems += name_problems(
-                dns.names, view.service.annotations, self.context.settings.dns
-            )
+            problems += dns.name_problems(self.context.settings.dns)
         return problems
 
     def _tell_of_serving(self, view: View, sets: Sets, tally: Tally, told: _Told) -> None:

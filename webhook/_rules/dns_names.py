@@ -1,10 +1,9 @@
 """DNS names: their syntax, and which of them a Service may ask for."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from webhook._model import names
 from webhook._rules.text import first_few, quoted
 
 NODE_NAME_FIELD = "{name}"
@@ -18,6 +17,12 @@ def normalize(name: str) -> str:
 def split_names(text: str) -> list[str]:
     """The distinct items of a comma list, in order."""
     return list(dict.fromkeys(normalize(item) for item in text.split(",") if item.strip()))
+
+
+def listed_in(text: str, names: Iterable[str]) -> list[str]:
+    """Those of `names` that a comma list holds. The list is read once, however long it is."""
+    items = set(map(str.strip, text.lower().split(",")))
+    return [name for name in names if name in items or f"{name}." in items]
 
 
 def is_dns_name(name: str) -> bool:
@@ -40,6 +45,10 @@ class DnsSettings:
     def covers(self, name: str) -> bool:
         return any(name == domain or name.endswith(f".{domain}") for domain in self.domains)
 
+    def is_apex(self, name: str) -> bool:
+        """We cannot see the zones, so each of our domains is taken for the top of one."""
+        return name in self.domains
+
     def node_name(self, node: str) -> str | None:
         return self.node_template.replace(NODE_NAME_FIELD, node) if self.node_template else None
 
@@ -58,16 +67,3 @@ class DnsSettings:
 
 def not_published(name: str, why: str) -> str:
     return f"DNS name {quoted(name, 80)} is not published: {why}"
-
-
-def name_problems(
-    claimed: Sequence[str], annotations: Mapping[str, str], settings: DnsSettings
-) -> Iterator[str]:
-    """What is wrong with a Service's names, as far as the Service alone can tell."""
-    for name in claimed:
-        if why := settings.refusal(name):
-            yield not_published(name, why)
-            continue
-        for key in names.EXTERNAL_DNS_HOSTNAMES:
-            if name in split_names(annotations.get(key, "")):
-                yield f"DNS name {quoted(name, 80)} is also in {key}: the two sources will conflict"

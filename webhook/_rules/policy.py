@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
@@ -11,7 +11,7 @@ from msgspec import Struct
 from webhook._model import names
 from webhook._model.objects import Service
 from webhook._rules import selectors
-from webhook._rules.dns_names import is_dns_name, split_names
+from webhook._rules.dns_names import DnsSettings, is_dns_name, listed_in, not_published, split_names
 from webhook._rules.durations import parse_duration
 from webhook._rules.filters import parse_selector
 from webhook._rules.risk import UNKNOWN_MINIMUM, Minimum
@@ -21,6 +21,7 @@ from webhook._rules.text import one_line, quoted
 
 DEFAULT_TTL = 30
 MAX_DNS_NAMES = 32
+_MAX_DNS_NAMES_LENGTH = 16384  # twice what the most names of the greatest length take
 _MAX_TTL = 2**31 - 1  # RFC 2181, section 8
 _MAX_UNKNOWN_KEYS = 8  # a typo is one or two; each costs a fuzzy search
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,9}")
@@ -47,6 +48,25 @@ class DnsRequest(Struct, frozen=True, gc=False):
     complete: bool  # false if the list also held something that is not a name
     access: Access | None
     ttl: int | None
+    # Each name that external-dns also reads from an annotation of its own, with that annotation.
+    conflicts: tuple[tuple[str, str], ...] = ()
+
+    def name_problems(self, settings: DnsSettings) -> Iterator[str]:
+        """What is wrong with the names, as far as the Service alone can tell."""
+        refusals = {name: settings.refusal(name) for name in self.names}
+        for name, key in self.conflicts:
+            if not refusals[name]:
+                yield f"DNS name {quoted(name, 80)} is also in {key}: the two sources will conflict"
+        yield from (not_published(name, why) for name, why in refusals.items() if why)
+
+    def name_warnings(self, settings: DnsSettings) -> Iterator[str]:
+        """The problems, and advice that deserves no Event because it may have been taken."""
+        yield from self.name_problems(settings)
+        for name in filter(settings.is_apex, self.names):
+            yield (
+                f"DNS name {quoted(name, 80)} is a domain's apex: external-dns can update it only"
+                ' with a --txt-prefix such as "%{record_type}."'
+            )
 
 
 class Policy(Struct, frozen=True, gc=False):
@@ -107,7 +127,13 @@ class _Reader:
         access = self.read(names.DNS_ACCESS, _access, Access.AUTOMATIC)
         ttl = self.read(names.DNS_TTL, _ttl, DEFAULT_TTL)
         text = self._annotations.get(names.DNS_NAMES, "")
+        if len(text) > _MAX_DNS_NAMES_LENGTH:
+            why = f"it is longer than {_MAX_DNS_NAMES_LENGTH} characters"
+            self._unreadable(names.DNS_NAMES, text, why)
+            return DnsRequest((), False, access, ttl)
         listed = split_names(text)
+        if not listed:
+            return None
         if len(listed) > MAX_DNS_NAMES:
             self._unreadable(names.DNS_NAMES, text, f"it lists more than {MAX_DNS_NAMES} names")
             return DnsRequest((), False, access, ttl)
@@ -115,7 +141,12 @@ class _Reader:
         for name in listed:
             if name not in valid:
                 self._unreadable(names.DNS_NAMES, name, "it is not a DNS name")
-        return DnsRequest(valid, len(valid) == len(listed), access, ttl) if listed else None
+        conflicts = tuple(
+            (name, key)
+            for key in names.EXTERNAL_DNS_HOSTNAMES
+            for name in listed_in(self._annotations.get(key, ""), valid)
+        )
+        return DnsRequest(valid, len(valid) == len(listed), access, ttl, conflicts)
 
     def unknown_keys(self) -> None:
         known = (*names.USER_ANNOTATIONS, names.PROBE)

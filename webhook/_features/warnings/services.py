@@ -8,7 +8,6 @@ from webhook._engine.diagnosis import why_empty, why_not_serving
 from webhook._engine.plans import Covered, Plan, released_addresses
 from webhook._model.objects import Service
 from webhook._rules import findings
-from webhook._rules.dns_names import name_problems
 from webhook._rules.risk import State
 from webhook._rules.text import quoted
 from webhook._runtime.context import Context
@@ -63,7 +62,7 @@ class ServiceWarnings:
 
     def _dns_problems(self, service: Service, plan: Plan) -> Iterator[str]:
         if plan.dns:
-            yield from name_problems(plan.dns.names, service.annotations, self._dns)
+            yield from plan.dns.name_warnings(self._dns)
             for name in plan.dns.names:
                 if others := self._snapshot.dns_requests[name] - {service.key}:
                     yield (
