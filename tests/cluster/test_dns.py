@@ -1,12 +1,14 @@
 """DNS records for external-dns."""
 
 import contextlib
+import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.cluster import SYSTEM
 from tests.support.objects import (
+    EXCLUDE,
     TERMINATING,
     UNREADY,
     addresses,
@@ -242,6 +244,88 @@ def test_a_service_stuck_in_deletion_still_follows_its_nodes(cluster, server):
     assert records(cluster) == {}
 
 
+def test_a_local_record_holds_only_nodes_with_a_usable_endpoint_of_its_family(cluster, server):
+    manifest = service("web", local=True, dns_names=NAME)
+    manifest["spec"]["ipFamilyPolicy"] = "RequireDualStack"
+    cluster.given(
+        *(node(f"n{n}", internal=[f"10.0.0.{n}", f"fd00::{n}"]) for n in (1, 2, 3)),
+        endpoint_slice("web", "n1", "n3"),
+        endpoint_slice("web", "n2", name="web-portless", ports=False),
+        manifest,
+    )
+    assert records(cluster) == {(NAME, "A"): ["10.0.0.1", "10.0.0.3"]}
+    cluster.create(endpoint_slice("web", ("n1", UNREADY), "n3", name="web-6", family="IPv6"))
+    assert records(cluster) == {(NAME, "A"): ["10.0.0.1", "10.0.0.3"], (NAME, "AAAA"): ["fd00::3"]}
+    cluster.cordon("n1")
+    cluster.cordon("n3")  # not even as a last resort does n2 come in
+    assert records(cluster) == {(NAME, "A"): ["10.0.0.1", "10.0.0.3"], (NAME, "AAAA"): ["fd00::3"]}
+
+
+def test_an_address_that_is_empty_or_no_ip_counts_as_none(cluster, server):
+    cluster.given(node("n1", external=["", "n1.example.net"]), service("web", dns_names=NAME))
+    assert records(cluster) == {(NAME, "A"): ["10.0.0.1"]}
+    assert records(cluster, "node.n1", SYSTEM) == {("n1.nodes.example.com", "A"): ["10.0.0.1"]}
+    digest = hashlib.sha256(b"n1 ,10.0.0.1,n1.example.net\n").hexdigest()
+    assert cluster.stamp("web") == (f"v1:{digest[:16]}", "1")
+
+
+def test_a_load_balancer_gets_the_kind_of_address_that_was_asked_for(cluster, server):
+    cluster.given(node("n1"), service("web", "LoadBalancer", dns_names=NAME))
+    cluster.patch_service("web/status", ingress("192.0.2.20", "10.0.10.4"))
+    for access, expected in (
+        (None, ["10.0.10.4", "192.0.2.20"]),
+        ("private", ["10.0.10.4"]),
+        ("public", ["192.0.2.20"]),
+        ("pubic", ["192.0.2.20"]),
+    ):
+        cluster.annotate("web", ours(dns_access=access))
+        assert records(cluster) == {(NAME, "A"): expected}
+
+
+def test_a_nodes_own_ingress_address_leaves_with_it_unless_it_is_the_last(cluster, server):
+    one, two, three = (f"10.0.0.{n}" for n in (1, 2, 3))
+    cluster.given(node("n1"), node("n2"), service("web", "LoadBalancer", dns_names=NAME))
+    cluster.patch_service("web/status", ingress(one, two, three))
+    for step, expected in (
+        (lambda: None, [one, two, three]),
+        (lambda: cluster.create(node("n3", {EXCLUDE: "true"})), [one, two]),
+        (lambda: cluster.cordon("n2"), [one]),
+        (lambda: cluster.discard(NODES.path(name="n2")), [one]),
+        (lambda: cluster.cordon("n1"), [one]),
+        (lambda: cluster.patch_service("web/status", ingress(three)), [three]),
+    ):
+        step()
+        assert records(cluster) == {(NAME, "A"): expected}
+
+
+def test_a_name_is_never_an_alias_of_itself(cluster, server):
+    itself = {"status": {"loadBalancer": {"ingress": [{"hostname": NAME}]}}}
+    alias = {("www.example.com", "CNAME"): [NAME]}
+    cluster.given(node("n1"), service("web", "LoadBalancer", dns_names=f"{NAME},www.example.com"))
+    cluster.patch_service("web/status", itself)
+    assert records(cluster) == alias
+    [(reason, note)] = cluster.events("web")
+    assert reason == "InvalidConfiguration"
+    assert note.startswith(f'DNS name "{NAME}" gets no CNAME, which would point to itself')
+
+    cluster.patch_service("web/status", ingress("192.0.2.20"))
+    settle(cluster)
+    cluster.patch_service("web/status", itself)
+    assert records(cluster) == alias | {(NAME, "A"): ["192.0.2.20"]}
+
+
+def test_an_apex_gets_a_warning_and_no_placeholder(cluster, server):
+    cluster.given(node("n1"))
+    both = service("web", "LoadBalancer", dns_names=f"example.com,{NAME}")
+    assert cluster.create(both).warnings == [
+        'Service shop/web: DNS name "example.com" is a domain\'s apex: external-dns can update it'
+        ' only with a --txt-prefix such as "%{record_type}."'
+    ]
+    assert records(cluster) == {(NAME, "A"): PLACEHOLDER}
+    cluster.patch_service("web/status", ingress("192.0.2.20"))
+    assert records(cluster)["example.com", "A"] == ["192.0.2.20"]
+
+
 def test_a_node_has_a_name_until_it_is_on_its_way_out(cluster, server):
     excluded = {"node.kubernetes.io/exclude-from-external-load-balancers": ""}
     cluster.create(node("n1", excluded, external=["198.51.100.1"], ready="False"))
@@ -252,6 +336,23 @@ def test_a_node_has_a_name_until_it_is_on_its_way_out(cluster, server):
     assert records(cluster, "node.n1", SYSTEM)
     cluster.discard(NODES.path(name="n1"))
     assert records(cluster, "node.n1", SYSTEM) == {}
+
+
+def test_a_ttl_floor_no_srv_and_names_that_outlive_a_cordon(cluster):
+    install_crd(cluster)
+    server = cluster.serve(*FLAGS, "--dns-min-ttl=1m", "--no-dns-srv", "--node-dns-keep-cordoned")
+    cluster.given(service("web", dns_names=NAME))
+    assert (records(cluster, srv=True), ttls(cluster)) == ({(NAME, "A"): PLACEHOLDER}, {60})
+    assert server.metric("dns_placeholder", name="web") == 1
+
+    cluster.given(node("n1"), node("n2"))
+    cluster.cordon("n2")
+    assert (records(cluster, srv=True), ttls(cluster)) == ({(NAME, "A"): ["10.0.0.1"]}, {60})
+    [own] = cluster.api.get(DNS_ENDPOINTS.path(SYSTEM, "node.n2"))["spec"]["endpoints"]
+    assert (own["targets"], own["recordTTL"]) == (["10.0.0.2"], 60)
+    cluster.annotate("web", ours(dns_ttl="90"))
+    cluster.discard(NODES.path(name="n2"))
+    assert (records(cluster, "node.n2", SYSTEM), ttls(cluster)) == ({}, {90})
 
 
 def test_heartbeats_and_a_restart_write_nothing_and_move_no_name(cluster):

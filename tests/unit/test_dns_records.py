@@ -3,6 +3,7 @@ import random
 from tests.support.objects import model, node, service
 from webhook._rules.dns_names import DnsSettings, is_dns_name
 from webhook._rules.dns_records import ingress_targets, node_port_targets, service_records
+from webhook._rules.policy import Access
 
 
 def web(kind="NodePort", families=("IPv4",), ingress=()):
@@ -48,9 +49,26 @@ def test_a_placeholder_is_never_mixed_with_a_real_target():
 def test_a_cname_stands_alone():
     hosts = [{"hostname": "b.example.net"}, {"hostname": "A.example.net"}]
     assert ingress_targets(web(ingress=hosts), 100) == {"CNAME": ("a.example.net",)}
+    assert ingress_targets(web(ingress=hosts), 100, own=["a.example.net"]) == {
+        "CNAME": ("b.example.net",)
+    }
     assert ingress_targets(web(ingress=[*hosts, {"ip": "203.0.113.7"}]), 100) == {
         "A": ("203.0.113.7",)
     }
+
+
+def test_a_load_balancers_addresses_are_narrowed_but_never_to_none():
+    private = ["10.0.0.1", "100.64.0.1", "172.31.0.1", "192.168.0.1", "fd00::1"]
+    public = ["172.32.0.1", "2001:db8::1"]
+
+    def chosen(addresses, *narrowing):
+        found = ingress_targets(web(ingress=({"ip": ip} for ip in addresses)), 100, *narrowing)
+        return [address for record in found.values() for address in record]
+
+    assert chosen(private + public, [Access.PRIVATE]) == private
+    assert chosen(private + public, [Access.PUBLIC]) == public
+    assert chosen(public, [Access.PRIVATE]) == public
+    assert chosen(private, [], ["10.0.0.1".__eq__]) == ["10.0.0.1", "fd00::1"]
 
 
 def test_srv_can_drop_its_dot_and_a_wildcard_has_none():

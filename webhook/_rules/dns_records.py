@@ -1,10 +1,10 @@
-"""The DNS records of a Service or a node. A name is never left without a target."""
+"""The DNS records of a Service or a node. None is ever left without a target."""
 
 import functools
 import hashlib
 import heapq
 import ipaddress
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from webhook._model.objects import IPV4, NODE_PORT, Node, Service
@@ -16,7 +16,14 @@ from webhook._rules.policy import DEFAULT_TTL, Access
 PLACEHOLDERS = {"A": "203.0.113.123", "AAAA": "fd00:dead:add::"}
 PLACEHOLDER_TTL = 10
 _RECORD_TYPES = {"IPv4": "A", "IPv6": "AAAA"}
+# `ipaddress` also calls the ranges for documentation private, though they stand for public ones.
+_PRIVATE_NETWORKS: tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...] = (
+    *map(ipaddress.IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")),
+    *map(ipaddress.IPv4Network, ("100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16")),
+    *map(ipaddress.IPv6Network, ("fc00::/7", "fe80::/10", "::1/128")),
+)
 
+Preference = Callable[[str], bool]  # of an address
 Targets = dict[str, tuple[str, ...]]  # by record type; no entry is empty
 
 
@@ -32,55 +39,98 @@ class Record(NamedTuple):
         return self.targets == (PLACEHOLDERS.get(self.type),)
 
 
-def ingress_targets(service: Service, limit: int) -> Targets:
-    """A load balancer's addresses, or else its hostname: a CNAME has one target and no company."""
-    addresses = [[entry.ip] for entry in service.ingress]
-    if targets := _choose(addresses, _RECORD_TYPES.values(), limit, salt=""):
+def ingress_targets(
+    service: Service,
+    limit: int,
+    access: Collection[Access] = (),
+    preferences: Sequence[Preference] = (),
+    own: Collection[str] = (),
+) -> Targets:
+    """A load balancer's addresses, or else its hostname: a CNAME has one target and no company.
+
+    `access` narrows the addresses, and each preference those of each record, unless that would
+    leave none. A hostname that is among the Service's `own` names is the last choice.
+    """
+    addresses = usable(entry.ip for entry in service.ingress)
+    addresses = [each for each in addresses if access_of(each) in access] or addresses
+    targets: Targets = {}
+    for record in address_targets(addresses, len(addresses)).values():
+        kept = list(record)
+        for prefers in preferences:
+            kept = list(filter(prefers, kept)) or kept
+        targets |= address_targets(kept, limit)
+    if targets:
         return targets
-    hostnames = sorted(filter(is_dns_name, (normalize(e.hostname) for e in service.ingress)))
-    return {"CNAME": (hostnames[0],)} if hostnames else {}
+    hostnames = set(filter(is_dns_name, (normalize(each.hostname) for each in service.ingress)))
+    return {"CNAME": (min(hostnames.difference(own) or hostnames),)} if hostnames else {}
 
 
 def node_port_targets(
-    service: Service, public: bool, choices: Iterable[Iterable[Node]], limit: int
+    service: Service,
+    public: bool,
+    choices: Iterable[Iterable[Node]],
+    limit: int,
+    answers: Callable[[Node, str], bool] = lambda node, family: True,
 ) -> Targets:
-    """The addresses of the first of `choices` that has any. DNS has no health checks: fail open."""
-    for nodes in choices:
-        addresses = [node.external_ips if public else node.internal_ips for node in nodes]
-        if targets := _choose(addresses, _record_types(service), limit, salt=str(service.key)):
+    """The addresses of the first of `choices` that has any. DNS has no health checks: fail open.
+
+    `answers` says whether a node takes the Service's traffic in an IP family.
+    """
+    for nodes in map(list, choices):
+        targets: Targets = {}
+        for family, kind in _families(service).items():
+            hosts = [
+                n.external_ips if public else n.internal_ips for n in nodes if answers(n, family)
+            ]
+            targets |= _choose(hosts, [kind], limit, salt=str(service.key))
+        if targets:
             return targets
     return {}
 
 
-def wants_public(access: Access, members: Iterable[Node]) -> bool:
-    if access is Access.AUTOMATIC:
-        # Members, not eligible nodes: a cordon must not flip a public name to private addresses.
-        return any(node.external_ips for node in members)
-    return access is Access.PUBLIC
+def address_targets(addresses: Iterable[str], limit: int) -> Targets:
+    return _choose([[each] for each in addresses], _RECORD_TYPES.values(), limit, salt="")
 
 
-def surviving_targets(published: Iterable[Record], nodes: Iterable[Node], limit: int) -> Targets:
-    """The published addresses that some node still has."""
-    in_use = {_parse(address) for node in nodes for address in node.addresses}
-    kept = {target for record in published for target in record.targets}
-    addresses = [[target] for target in kept if _parse(target) in in_use]
-    return _choose(addresses, _RECORD_TYPES.values(), limit, salt="")
+def usable(addresses: Iterable[str]) -> list[str]:
+    """Those that a record can hold, in their usual spelling. The API server accepts any text."""
+    return [found[1] for found in map(_parse, addresses) if found]
+
+
+@functools.lru_cache(maxsize=32768)
+def access_of(address: str) -> Access:
+    parsed = ipaddress.ip_address(address)
+    return Access.PRIVATE if any(parsed in each for each in _PRIVATE_NETWORKS) else Access.PUBLIC
 
 
 def service_records(
-    service: Service, names: Iterable[str], targets: Targets, ttl: int, settings: DnsSettings
+    service: Service,
+    names: Iterable[str],
+    targets: Targets,
+    ttl: int,
+    settings: DnsSettings,
+    published: Sequence[Record] = (),
 ) -> tuple[Record, ...]:
     records: list[Record] = []
     for name in names:
-        found = _address_records(name, targets, ttl, _record_types(service), settings)
+        if is_own_alias(name, targets):
+            # The load balancer has stopped saying what its addresses are, so the last ones stay.
+            kept = (each for each in published if each.name == name and each.type in PLACEHOLDERS)
+            records += (each._replace(ttl=ttl) for each in kept)
+            continue
+        found = _address_records(name, targets, ttl, _families(service).values(), settings)
         records += found
         if found and settings.srv and service.type == NODE_PORT:
             records += _srv_records(service, name, ttl, settings)
     return _finished(records, settings)
 
 
+def is_own_alias(name: str, targets: Targets) -> bool:
+    return targets.get("CNAME") == (name,)
+
+
 def node_records(node: Node, name: str, settings: DnsSettings) -> tuple[Record, ...]:
-    addresses = [node.external_ips or node.internal_ips]
+    addresses = [usable(node.external_ips) or node.internal_ips]
     targets = _choose(addresses, _RECORD_TYPES.values(), settings.max_targets, salt="")
     return _finished(_address_records(name, targets, DEFAULT_TTL, ["A"], settings), settings)
 
@@ -93,7 +143,8 @@ def _address_records(
     name: str, targets: Targets, ttl: int, types: Iterable[str], settings: DnsSettings
 ) -> list[Record]:
     # One real target of any family rules out every placeholder: clients would try it first.
-    if targets or not settings.placeholder:
+    # An apex gets none either, since external-dns may be unable to replace it there.
+    if targets or not settings.placeholder or settings.is_apex(name):
         return [Record(name, kind, ttl, values) for kind, values in sorted(targets.items())]
     return [Record(name, kind, PLACEHOLDER_TTL, (PLACEHOLDERS[kind],)) for kind in types]
 
@@ -108,9 +159,10 @@ def _srv_records(service: Service, name: str, ttl: int, settings: DnsSettings) -
             yield Record(srv_name, "SRV", ttl, tuple(f"0 50 {port} {host}" for port in ports))
 
 
-def _record_types(service: Service) -> list[str]:
+def _families(service: Service) -> dict[str, str]:
+    """The Service's IP families, each with its record type."""
     families = service.ip_families or (IPV4,)
-    return [kind for family, kind in _RECORD_TYPES.items() if family in families]
+    return {family: kind for family, kind in _RECORD_TYPES.items() if family in families}
 
 
 def _choose(
@@ -125,14 +177,15 @@ def _choose(
     for kind in types:
         places: dict[str, int] = {}
         for addresses in hosts:
-            usable = (found[1] for found in map(_parse, addresses) if found and found[0] == kind)
-            for place, address in enumerate(usable):
+            of_kind = (found[1] for found in map(_parse, addresses) if found and found[0] == kind)
+            for place, address in enumerate(of_kind):
                 places.setdefault(address, place)
         ranked = (
             (place, hashlib.blake2s(f"{salt} {address}".encode()).digest(), address)
             for address, place in places.items()
         )
-        if chosen := [address for _, _, address in heapq.nsmallest(limit, ranked)]:
+        fits = len(places) <= limit
+        if chosen := places if fits else [each for _, _, each in heapq.nsmallest(limit, ranked)]:
             targets[kind] = tuple(sorted(chosen))
     return targets
 

@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterable
 from webhook._engine.index import Index
 from webhook._engine.sets import View
 from webhook._features.dns.endpoints import NODE_PREFIX, DnsEndpoints
-from webhook._model.objects import LOAD_BALANCER, Key, Node
+from webhook._features.dns.targets import TargetFinder
+from webhook._model.objects import Key, Node
 from webhook._rules import dns_records as dns
 from webhook._rules.dns_names import not_published
-from webhook._rules.policy import DEFAULT_TTL
+from webhook._rules.policy import DEFAULT_TTL, MAX_DNS_NAMES
+from webhook._rules.text import quoted
 from webhook._runtime.context import Context
 from webhook._runtime.controller import Controller
 from webhook._runtime.problems import ProblemReporter
@@ -24,6 +26,7 @@ PLACEHOLDER = Metric(
 class ServiceDnsController(Controller[Key]):
     name = "dns"
     workers = 4
+    _targets: TargetFinder
 
     def __init__(self, context: Context, endpoints: DnsEndpoints) -> None:
         super().__init__(context)
@@ -32,8 +35,8 @@ class ServiceDnsController(Controller[Key]):
         # Decided here, not read back from the cache, which lags behind our own writes.
         self._holders: dict[str, Key] = {}
         self._held: Index[Key, str] = Index()
-        # Services whose targets can only shrink, until an annotation is readable again.
-        self._frozen: set[Key] = set()
+        # Each of a Service's names asks for this, and so does each rival for one of them.
+        self._wishes: dict[Key, frozenset[str]] = {}
         endpoints.listeners.append(self._endpoint_changed)
 
     def readings(self) -> Readings:
@@ -45,6 +48,7 @@ class ServiceDnsController(Controller[Key]):
         return {**super().readings(), PLACEHOLDER: placeholders}
 
     async def run(self) -> None:
+        self._targets = TargetFinder(self.snapshot, self._settings.max_targets)
         with self._problems.reminding():
             await super().run()
 
@@ -57,14 +61,16 @@ class ServiceDnsController(Controller[Key]):
 
     def service_changed(self, key: Key, old: View | None, new: View | None) -> None:
         if any(view and view.plan.dns for view in (old, new)):
+            self._wishes.pop(key, None)
             self.queue.add([key])
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
-        if old and (new is None or new.addresses != old.addresses):
-            self.wake(self._frozen)
+        if services := self._targets.node_changed(old, new):
+            self.wake(services)
 
     def _endpoint_changed(self, key: Key) -> None:
         if not key.name.startswith(NODE_PREFIX):
+            self._wishes.pop(key, None)
             self.queue.add([key])
 
     async def reconcile(self, key: Key) -> None:
@@ -72,10 +78,14 @@ class ServiceDnsController(Controller[Key]):
         view = self.snapshot.services.get(key)
         wanted = self._wanted(key)
         self._let_go(key, self._held[key] - wanted)
-        self._frozen.discard(key)
         holders = {name: self._holder(name) for name in sorted(wanted)}
 
-        problems = [
+        if view and (held := [name for name, holder in holders.items() if holder == key]):
+            records, problems = self._records(view, held)
+        else:
+            records, problems = (), []
+            self._targets.forget(key)
+        problems += [
             not_published(name, f"Service {holder} already publishes it")
             for name, holder in holders.items()
             if holder != key
@@ -88,22 +98,22 @@ class ServiceDnsController(Controller[Key]):
             await self._endpoints.withdraw(key)
         # A Service that is being deleted may have had its object collected, or orphaned, already.
         elif not view.service.deleting or self._endpoints.is_owned(key):
-            held = [name for name, holder in holders.items() if holder == key]
-            await self._endpoints.publish(
-                key, view.service, self._records(view, held) if held else ()
-            )
+            await self._endpoints.publish(key, view.service, records)
 
     # Who gets a name
 
-    def _wanted(self, key: Key) -> set[str]:
+    def _wanted(self, key: Key) -> frozenset[str]:
+        if key in self._wishes:
+            return self._wishes[key]
         view = self.snapshot.services.get(key)
         if view is None or view.plan.dns is None or self._endpoints.is_foreign(key):
-            return set()
+            return frozenset()
         wanted = set(view.plan.dns.names)
         # What cannot be read may be a typo in a name that is live.
         if not view.plan.dns.complete and (published := self._endpoints.published(key)):
-            wanted |= published.names
-        return {name for name in wanted if self._settings.refusal(name) is None}
+            wanted.update(sorted(published.names - wanted)[:MAX_DNS_NAMES])
+        self._wishes[key] = frozenset(n for n in wanted if self._settings.refusal(n) is None)
+        return self._wishes[key]
 
     def _holder(self, name: str) -> Key:
         if (holder := self._holders.get(name)) and name in self._wanted(holder):
@@ -135,23 +145,19 @@ class ServiceDnsController(Controller[Key]):
 
     # What it points to
 
-    def _records(self, view: View, names: Iterable[str]) -> tuple[dns.Record, ...]:
+    def _records(self, view: View, names: list[str]) -> tuple[tuple[dns.Record, ...], list[str]]:
+        """The records for the names that a Service holds, and what is wrong with them."""
         assert view.plan.dns is not None
         stored = self._endpoints.published(view.service.key)
         published = [r for r in stored.records if not r.is_placeholder] if stored else []
         ttl = view.plan.dns.ttl or next((record.ttl for record in published), DEFAULT_TTL)
-        targets = self._targets(view, published)
-        return dns.service_records(view.service, names, targets, ttl, self._settings)
-
-    def _targets(self, view: View, published: Iterable[dns.Record]) -> dns.Targets:
-        assert view.plan.dns is not None
-        service, sets, access = view.service, view.sets, view.plan.dns.access
-        nodes, limit = self.snapshot.nodes, self._settings.max_targets
-        if service.type == LOAD_BALANCER:
-            return dns.ingress_targets(service, limit)
-        if sets is None or access is None:
-            self._frozen.add(service.key)
-            return dns.surviving_targets(published, nodes.values(), limit)
-        public = dns.wants_public(access, map(nodes.__getitem__, sets.members))
-        choices = (map(nodes.__getitem__, names) for names in (sets.eligible, sets.last_resort))
-        return dns.node_port_targets(service, public, choices, limit)
+        addresses = dns.usable({t for r in published if r.type != "SRV" for t in r.targets})
+        targets = self._targets.find(view, names, set(addresses))
+        problems = [
+            f"DNS name {quoted(name, 80)} gets no CNAME, which would point to itself:"
+            " the load balancer reports that name as its hostname, and no address"
+            for name in names
+            if dns.is_own_alias(name, targets)
+        ]
+        records = dns.service_records(view.service, names, targets, ttl, self._settings, published)
+        return records, problems

@@ -1,0 +1,119 @@
+"""What DNS makes a change cost, counted in calls so that the machine's speed plays no part."""
+
+import asyncio
+import contextlib
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest import mock
+
+from tests.support.contexts import context_of, on_virtual_time
+from tests.support.objects import delete, model, node, put, service, snapshot_of
+from webhook._features.dns.feature import Dns
+from webhook._features.events import Events
+from webhook._model.resources import DNS_ENDPOINTS
+from webhook._rules import dns_records, policy
+from webhook._rules.dns_names import DnsSettings
+from webhook._runtime.controller import Controller
+
+THEIRS = "external-dns.alpha.kubernetes.io/hostname"
+
+
+def names(prefix, count=32):
+    return [f"{prefix}-{number}.example.com" for number in range(count)]
+
+
+def counting(owner, name):
+    return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
+class Store:
+    """Stands in for the API server: each DNSEndpoint that is written comes back by the watch."""
+
+    def __init__(self):
+        self.objects = {}
+
+    def watch(self, resource, codec, on_put, on_delete):
+        self.put = lambda body: on_put(codec.read(json.dumps(body).encode()))
+        filled = asyncio.Event()
+        filled.set()
+        return SimpleNamespace(resource=resource, filled=filled, run=None)
+
+    async def request(self, method, path, body, **_):
+        if DNS_ENDPOINTS.plural in path and method != "DELETE":
+            name = body["metadata"].get("name") or path.rpartition("/")[2]
+            body["metadata"] |= {"name": name, "namespace": "shop"}
+            self.objects[name] = body
+            self.put(body)
+
+    def records(self, name):
+        endpoints = self.objects[name]["spec"]["endpoints"]
+        return {e["dnsName"]: e["targets"] for e in endpoints if e["recordType"] == "A"}
+
+
+@contextlib.asynccontextmanager
+async def running(snapshot):
+    """The controllers that read DNS annotations. They are idle when the block starts."""
+    store = Store()
+    context = context_of(snapshot, "--dns-domain=example.com", client=store)
+    context = replace(context, watch=store.watch)
+    workers = [each for feature in (Dns, Events) for each in feature(context).controllers()]
+    tasks = [asyncio.create_task(each.run()) for each in workers if isinstance(each, Controller)]
+    await settled()
+    yield store
+    for task in tasks:
+        task.cancel()
+    assert not context.errors.total()
+
+
+async def settled():
+    await asyncio.sleep(30)  # virtual time moves only once nothing else can run
+
+
+@on_virtual_time
+async def test_a_cordon_parses_no_annotation_and_ranks_addresses_once_for_each_service():
+    theirs = ",".join([*names("other", 10_000), " S0-31.Example.com. "])
+    services = [
+        service(f"s{n}", annotations={THEIRS: theirs}, dns_names=",".join(names(f"s{n}")))
+        for n in range(20)
+    ]
+    with counting(policy, "listed_in") as searched, counting(policy, "split_names") as split:
+        snapshot = snapshot_of(node("n1"), node("n2"), *services)
+        async with running(snapshot) as store:
+            with counting(dns_records, "node_port_targets") as ranked:
+                put(snapshot, node("n1", cordoned=True))
+                await settled()
+    assert store.records("s19") == {name: ["10.0.0.2"] for name in names("s19")}
+    assert [call.args[0] for call in searched.call_args_list].count(theirs) == 20
+    assert (split.call_count, ranked.call_count) == (20, 20)
+    assert snapshot.plan(model(services[0])).dns.conflicts == (("s0-31.example.com", THEIRS),)
+
+
+@on_virtual_time
+async def test_rivals_for_the_same_names_do_not_multiply_the_checks_of_each_name():
+    rivals = [service(f"s{n:02}", dns_names=",".join(names("shared"))) for n in range(20)]
+    snapshot = snapshot_of(node("n1"), *rivals)
+    with counting(DnsSettings, "refusal") as checked:
+        async with running(snapshot) as store:
+            delete(snapshot, "Service", "s00")
+            await settled()
+    assert set(store.records("s01")) == set(names("shared"))
+    assert checked.call_count <= 3 * 20 * 32
+
+
+@on_virtual_time
+async def test_names_do_not_pile_up_behind_an_unreadable_annotation():
+    snapshot = snapshot_of(node("n1"))
+    async with running(snapshot) as store:
+        for prefix in "abcde":
+            put(snapshot, service("web", dns_names=",".join([*names(prefix, 31), "not a name"])))
+            await settled()
+    assert len(store.records("web")) == 31 + 32
+    assert store.records("web").keys() >= {*names("a", 31), *names("e", 31)}
+
+
+def test_a_list_of_names_past_the_limit_is_refused_unparsed():
+    with counting(policy, "split_names") as split:
+        plan = snapshot_of().plan(model(service("web", dns_names="a.example.com," * 1200)))
+    assert plan.problems[0].message.endswith("is unreadable: it is longer than 16384 characters")
+    assert (plan.dns.names, plan.dns.complete, split.call_count) == ((), False, 0)

@@ -1,0 +1,121 @@
+"""What a Service's names point to, and which Services a node's address matters to."""
+
+import functools
+from collections.abc import Collection
+
+from webhook._engine.index import Index
+from webhook._engine.nodes import Bits, NodeSet
+from webhook._engine.sets import Sets, View
+from webhook._engine.snapshot import Snapshot
+from webhook._model.objects import LOAD_BALANCER, Key, Node
+from webhook._rules import dns_records as dns
+from webhook._rules.policy import Access
+
+
+class TargetFinder:
+    """It must be told of every change to a node from the moment that it is made."""
+
+    def __init__(self, snapshot: Snapshot, limit: int) -> None:
+        self._snapshot, self._limit = snapshot, limit
+        self._owners: Index[str, str] = Index()  # address -> nodes that have it
+        # Addresses that reach a Service's records other than through its node sets.
+        self._followers: Index[str, Key] = Index()
+        self._followed: dict[Key, Collection[str]] = {}
+        # A load balancer goes on reporting a deleted node's address for a while.
+        self._departed: set[str] = set()
+        # Ranking addresses is the costly step, and the echo of each write would repeat it.
+        self._ranked: dict[Key, tuple[object, dns.Targets]] = {}
+        for node in snapshot.nodes.values():
+            self._owners.add(dns.usable(node.addresses), node.name)
+
+    def node_changed(self, old: Node | None, new: Node | None) -> set[Key]:
+        """Returns the Services whose targets may differ even if their node sets do not."""
+        if (
+            old
+            and new
+            and (old.internal_ips, old.external_ips) == (new.internal_ips, new.external_ips)
+        ):
+            return set()
+        self._ranked.clear()
+        vars(self).pop("_public_nodes", None)
+        touched: set[Key] = set()
+        for node, change in ((old, self._owners.remove), (new, self._owners.add)):
+            if node:
+                addresses = dns.usable(node.addresses)
+                change(addresses, node.name)
+                touched.update(*(self._followers[address] for address in addresses))
+        if old:
+            self._departed.update(filter(self._followers.__getitem__, dns.usable(old.addresses)))
+        return touched
+
+    def forget(self, key: Key) -> None:
+        self._follow(key, ())
+        self._ranked.pop(key, None)
+
+    def find(self, view: View, names: Collection[str], published: Collection[str]) -> dns.Targets:
+        """`published` are the addresses that the Service's `names` point to now."""
+        assert view.plan.dns is not None
+        service, access = view.service, view.plan.dns.access
+        if service.type == LOAD_BALANCER:
+            self._follow(service.key, dns.usable(entry.ip for entry in service.ingress))
+            # What is published stands in for an annotation that cannot be read.
+            asked = {access} if access else set(map(dns.access_of, published))
+            preferences = self._preferences(view.sets, published)
+            return dns.ingress_targets(service, self._limit, asked, preferences, names)
+        if view.sets is None or access is None:
+            # Until the annotation is readable again, the targets can only shrink.
+            self._follow(service.key, published)
+            return dns.address_targets(filter(self._owners.__getitem__, published), self._limit)
+        self._follow(service.key, ())
+        return self._node_targets(view, view.sets, access)
+
+    def _follow(self, key: Key, addresses: Collection[str]) -> None:
+        before = self._followed.pop(key, ())
+        self._followers.remove(before, key)
+        if addresses:
+            self._followed[key] = addresses
+            self._followers.add(addresses, key)
+        self._departed.difference_update(each for each in before if not self._followers[each])
+
+    def _preferences(self, sets: Sets | None, published: Collection[str]) -> list[dns.Preference]:
+        """Some load balancers report the nodes' own addresses, and keep those of unfit nodes."""
+        if sets is None:
+            return [lambda address: address in published or not self._owners[address]]
+        return [functools.partial(self._leads_to, nodes) for nodes in (sets.members, sets.eligible)]
+
+    def _leads_to(self, nodes: NodeSet, address: str) -> bool:
+        """True also of an address that never was a node's own."""
+        if owners := self._owners[address]:
+            return any(name in nodes for name in owners)
+        return address not in self._departed
+
+    @functools.cached_property
+    def _public_nodes(self) -> Bits:
+        nodes, index = self._snapshot.nodes.values(), self._snapshot.index
+        return sum(index.bit(node.name) for node in nodes if dns.usable(node.external_ips))
+
+    def _node_targets(self, view: View, sets: Sets, access: Access) -> dns.Targets:
+        service, nodes = view.service, self._snapshot.nodes
+        public = access is Access.PUBLIC
+        if access is Access.AUTOMATIC:
+            # Members, not eligible nodes: a cordon must not turn a public name private.
+            public = bool(sets.members.bits & self._public_nodes)
+        node_sets = (sets.eligible, sets.last_resort)
+        choices = (map(nodes.__getitem__, each) for each in node_sets)
+        if service.local and len(service.ip_families) != 1:
+            answers = functools.partial(_has_endpoint, sets)
+            return dns.node_port_targets(service, public, choices, self._limit, answers)
+
+        inputs = (public, service.ip_families, [each.bits for each in node_sets])
+        known, targets = self._ranked.get(service.key, (None, {}))
+        if known != inputs:
+            targets = dns.node_port_targets(service, public, choices, self._limit)
+            self._ranked[service.key] = inputs, targets
+        return targets
+
+
+def _has_endpoint(sets: Sets, node: Node, family: str) -> bool:
+    """Whether one of the node's best endpoints is of this family. kube-proxy does not translate."""
+    endpoints = sets.backends.by_node[node.name]
+    best = min(endpoint.tier for endpoint in endpoints)
+    return any(each.tier is best and each.family in ("", family) for each in endpoints)
