@@ -15,6 +15,7 @@ from tests.support.tools import ROOT, tool
 from webhook._kube.errors import ApiError
 from webhook._model.resources import ENDPOINT_SLICES, NODES, SERVICES
 from webhook._rules.selectors import Selector, SelectorError, parse_kubernetes
+from webhook._rules.settings import REMOVAL_TAINTS, STARTUP_TAINTS
 
 KEYS = ["a", "b", "in", "x.io/n"]
 VALUES = ["", "1", "5", "007", "v", "in", "notin", "9223372036854775808"]
@@ -205,6 +206,10 @@ def test_the_recipe_in_the_docs_reproduces_the_hash(cluster):
         node("n5", ready="False"),
         node("n6", network_unavailable="True"),
         node("n7", tainted=["karpenter.sh/disrupted"]),
+        *(
+            node(f"tainted-{number}", tainted=[key.replace("*", "example")])
+            for number, key in enumerate(sorted(REMOVAL_TAINTS | STARTUP_TAINTS))
+        ),
         service("web"),
     )
     [recipe] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/hash.md").read_text(), re.DOTALL)

@@ -62,6 +62,9 @@ def test_those_who_keep_a_cluster_alive_are_warned_but_never_denied(cluster):
         acting_as("system:kube-controller-manager"),
         acting_as("system:cloud-controller-manager"),
         acting_as("eks:node-manager"),
+        acting_as("system:cluster-autoscaler"),
+        acting_as("aks-remediator"),
+        acting_as("k3s-cloud-controller-manager"),
         acting_as("system:serviceaccount:kube-system:cluster-autoscaler"),
         acting_as("robot-7"),
         acting_as("someone", "sre"),
@@ -83,6 +86,7 @@ def test_those_who_keep_a_cluster_alive_are_warned_but_never_denied(cluster):
         "cloud.google.com/impending-node-termination",
         "node.cloudprovider.kubernetes.io/shutdown",
         "node.kubernetes.io/out-of-service",
+        "remediator.kubernetes.azure.com/unschedulable",
     ],
 )
 def test_a_taint_that_reports_what_cannot_be_stopped_is_never_denied(cluster, key):

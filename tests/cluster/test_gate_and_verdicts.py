@@ -52,6 +52,18 @@ def test_no_watcher_sees_a_joining_node_unlabelled_before_it_is_healthy(cluster,
     assert server.metric("gate_held_seconds") == 0
 
 
+def test_the_gate_holds_a_ready_node_until_its_startup_taint_goes(cluster, server):
+    keys = (
+        "node.cilium.io/agent-not-ready",
+        "readiness.k8s.io/network",
+        "startup-taint.cluster-autoscaler.kubernetes.io/gpu",
+    )
+    cluster.given(*(node(f"n{number}", tainted=[key]) for number, key in enumerate(keys)))
+    assert [label_of(each) for each in cluster.items(NODES)] == ["nodeward"] * 3
+    cluster.patch_node("n1", {"spec": {"taints": None}})
+    eventually(lambda: label_of(cluster.node("n1")) is None)
+
+
 def test_the_gate_leaves_healthy_nodes_and_other_peoples_labels_alone(cluster, server):
     assert label_of(cluster.create(node("n1", cordoned=True)).body) is None
     cluster.given(node("n2", {EXCLUDE: "false"}, ready="False"), node("n3", ready="False"))

@@ -93,8 +93,23 @@ def test_the_removal_taints():
         "karpenter.sh/disruption",
         "node.cloudprovider.kubernetes.io/shutdown",
         "node.kubernetes.io/out-of-service",
+        "remediator.kubernetes.azure.com/unschedulable",
     ]
     assert reasons(node("n1", tainted=[handler + "rebalance-recommendation"])) == []
+
+
+@pytest.mark.parametrize(
+    ("key", "expected"),
+    [
+        ("node.cilium.io/agent-not-ready", ["StartupTaint"]),
+        ("readiness.k8s.io/network", ["StartupTaint"]),
+        ("startup-taint.cluster-autoscaler.kubernetes.io/gpu", ["StartupTaint"]),
+        ("node.cilium.io/agent-not-ready-yet", []),
+        ("readiness.k8s.io.example.com/network", []),
+    ],
+)
+def test_the_startup_taints(key, expected):
+    assert reasons(node("n1", tainted=[key])) == expected
 
 
 def test_the_exclude_label_is_read_as_go_reads_a_boolean():

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from webhook._model import names
 from webhook._model.objects import Node
+from webhook._rules.patterns import matches_any
 from webhook._rules.settings import RuleSettings
 from webhook._rules.text import one_line
 
@@ -69,8 +70,8 @@ def node_reasons(node: Node, rules: RuleSettings, *, graced: bool = False) -> tu
 
 
 def taints_among(node: Node, keys: Collection[str]) -> list[str]:
-    """The keys of those of the node's taints that are in `keys`."""
-    return [taint.key for taint in node.taints if taint.key in keys]
+    """The keys of those of the node's taints that are in `keys`, where `*` ends a prefix."""
+    return [taint.key for taint in node.taints if matches_any(taint.key, keys)]
 
 
 def is_excluded(node: Node) -> bool:

@@ -14,11 +14,18 @@ UNSTOPPABLE_TAINTS = frozenset(
         "aws-node-termination-handler/spot-itn",
         "aws-node-termination-handler/asg-lifecycle-termination",
         "aws-node-termination-handler/scheduled-maintenance",
+        "remediator.kubernetes.azure.com/unschedulable",  # AKS, on a preempted spot node
     }
 )
 REMOVAL_TAINTS = UNSTOPPABLE_TAINTS | names.KARPENTER_TAINTS | {names.AUTOSCALER_TAINT}
 STARTUP_TAINTS = frozenset(
-    {"node.cloudprovider.kubernetes.io/uninitialized", "karpenter.sh/unregistered"}
+    {
+        "node.cloudprovider.kubernetes.io/uninitialized",
+        "karpenter.sh/unregistered",
+        "node.cilium.io/agent-not-ready",
+        "readiness.k8s.io/*",
+        "startup-taint.cluster-autoscaler.kubernetes.io/*",
+    }
 )
 
 

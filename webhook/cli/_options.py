@@ -83,12 +83,23 @@ def _namespace(text: str) -> str:
     return text
 
 
+def _taint_pattern(text: str) -> str:
+    if text == "*":
+        raise ValueError('"*" would match every taint; start it with a prefix, as in example.com/*')
+    try:
+        # Any start of a key is a whole key once it has one more letter.
+        selectors.label_key(text[:-1] + "x" if text.endswith("*") else text)
+    except selectors.SelectorError:
+        raise ValueError(f"{quoted(text)} is not a label key, or the start of one and *") from None
+    return text
+
+
 # What kubectl accepts for each kind.
 SERVICE_WORDS, NODE_WORDS = ("service", "services", "svc"), ("node", "nodes", "no")
 
 NAMESPACE = parsed_by("name", _namespace)
 SELECTOR = parsed_by("selector", lambda text: Selector(selectors.parse_kubernetes(text)))
-_TAINT_KEY = parsed_by("key", selectors.label_key)
+_TAINT_KEY = parsed_by("key", _taint_pattern)
 
 credentials = several(
     option(
@@ -159,13 +170,13 @@ def rule_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         "--removal-taint",
         type=_TAINT_KEY,
         multiple=True,
-        help="Another taint that announces a node's removal. Repeatable.",
+        help="Another taint that announces removal. A trailing * makes a prefix. Repeatable.",
     )
     @option(
         "--startup-taint",
         type=_TAINT_KEY,
         multiple=True,
-        help="Another taint that marks a node as still starting. Repeatable.",
+        help="Another taint of a starting node. A trailing * makes a prefix. Repeatable.",
     )
     @option(
         "--no-exclude-unschedulable",

@@ -1,11 +1,11 @@
 """The Node changes that a budget never denies."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from webhook._admission.review import User
 from webhook._model.objects import Node
 from webhook._rules.overrides import allows_disruption
+from webhook._rules.patterns import matches_any
 from webhook._rules.reasons import taints_among
 from webhook._rules.settings import UNSTOPPABLE_TAINTS
 
@@ -15,6 +15,9 @@ _USERS = (
     "system:kube-*",
     "system:cloud-controller-manager",
     "eks:*",
+    "system:cluster-autoscaler",  # GKE
+    "aks-remediator",
+    "k3s-cloud-controller-manager",
     "system:serviceaccount:kube-system:*",
 )
 _GROUPS = ("system:nodes",)
@@ -31,10 +34,6 @@ class Exemptions:
         return (
             allows_disruption(node, now)
             or bool(taints_among(node, UNSTOPPABLE_TAINTS))
-            or _matches(user.username, _USERS + self.users)
-            or any(_matches(group, _GROUPS + self.groups) for group in user.groups or ())
+            or matches_any(user.username, _USERS + self.users)
+            or any(matches_any(group, _GROUPS + self.groups) for group in user.groups or ())
         )
-
-
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(name.startswith(p[:-1]) if p.endswith("*") else name == p for p in patterns)
