@@ -13,9 +13,6 @@ from webhook._rules.marks import describe_mark
 from webhook._rules.reasons import Reason, describe, has_false_exclude_label
 from webhook._rules.text import first_few
 
-_NO_NODES = "the cluster has no nodes"
-_NONE_SELECTED = f"no node matches its node selector ({Reason.NOT_SELECTED})"
-
 
 def why_empty(snapshot: Snapshot, sets: Sets, last_hosts: Sequence[str] = ()) -> str:
     """The commonest reason among the nodes that came closest to being eligible.
@@ -23,7 +20,7 @@ def why_empty(snapshot: Snapshot, sets: Sets, last_hosts: Sequence[str] = ()) ->
     `last_hosts` are nodes that had a Local Service's endpoints until now.
     """
     if not sets.pool.selected:
-        return _NONE_SELECTED if snapshot.nodes else _NO_NODES
+        return _why_none_selected(snapshot, sets)
     # Whatever else is true of the other nodes, only a host could have served.
     hosts = sets.backends.hosts.any_endpoint  # none, unless it is Local
     if sets.plan.local and not hosts and sets.candidates:
@@ -45,7 +42,7 @@ def why_empty(snapshot: Snapshot, sets: Sets, last_hosts: Sequence[str] = ()) ->
 
 def why_not_serving(snapshot: Snapshot, sets: Sets, last_hosts: Sequence[str] = ()) -> str:
     if not sets.pool.selected:
-        return _NONE_SELECTED if snapshot.nodes else _NO_NODES
+        return _why_none_selected(snapshot, sets)
     backends = sets.backends
     working = backends.hosts.any_working
     needs_hosts = backends.local and not backends.stand_in
@@ -86,6 +83,20 @@ def remarks(snapshot: Snapshot, service: Service, sets: Sets) -> Iterator[str]:
     if odd := next(filter(has_false_exclude_label, nodes), None):
         yield false_exclude_label(odd.name)
     yield from PROVIDERS[sets.plan.provider].remarks(service, nodes)
+
+
+def _why_none_selected(snapshot: Snapshot, sets: Sets) -> str:
+    if not snapshot.nodes:
+        return "the cluster has no nodes"
+    selection = sets.plan.selection
+    if not selection.nodes.selectors:
+        cause = f"no advertisement or policy of {sets.plan.provider} announces it"
+    elif selection.sources and not snapshot.index.matching(selection.nodes):
+        sources = first_few(selection.sources, len(selection.sources), 128)
+        cause = f"no node is selected by {sources}"
+    else:
+        cause = "no node matches its node selector"
+    return f"{cause} ({Reason.NOT_SELECTED})"
 
 
 def _no_endpoint(last_hosts: Sequence[str]) -> str:

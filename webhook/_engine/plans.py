@@ -12,7 +12,7 @@ from webhook._providers.interface import (
     UnreadableError,
     annotated_selector,
 )
-from webhook._providers.shared import SHARED_SELECTORS
+from webhook._providers.shared import SHARED_ANNOTATIONS, goes_straight_to_pods, shared_selectors
 from webhook._rules.filters import NodeFilter
 from webhook._rules.policy import DnsRequest, Policy, Problem
 from webhook._rules.risk import Minimum
@@ -21,9 +21,10 @@ from webhook._rules.settings import RuleSettings, Scope
 _READ_ANNOTATIONS = (
     names.PREFIX,
     *names.EXTERNAL_DNS_HOSTNAMES,
-    *SHARED_SELECTORS,
+    *SHARED_ANNOTATIONS,
     *(prefix for provider in PROVIDERS.values() for prefix in provider.annotations),
 )
+_TO_PODS = "its load balancer goes straight to Pods"
 _NO_ROOM = Problem(
     names.HASH,
     f"its annotations are too close to the 256 KiB limit to add {names.HASH}",
@@ -77,6 +78,8 @@ def resolve(service: Service, policy: Policy, rules: RuleSettings, cluster: Surr
         return Ignored("it is ignored, by annotation or by class", True, problems)
     if service.type not in (NODE_PORT, LOAD_BALANCER):
         return Ignored(f"it is of type {service.type}", problems=problems)
+    if goes_straight_to_pods(service):
+        return Ignored(_TO_PODS, problems=problems)
     if not service.room_for_stamp:
         problems += (_NO_ROOM,)
 
@@ -90,7 +93,7 @@ def resolve(service: Service, policy: Policy, rules: RuleSettings, cluster: Surr
         provider, why = _choose_provider(service, policy.provider, rules, cluster)
         selection = PROVIDERS[provider].select(service, cluster)
         if selection is None:
-            return Ignored("its load balancer goes straight to Pods", problems=policy.problems)
+            return Ignored(_TO_PODS, problems=policy.problems)
         selection = _with_shared_selectors(service, selection)
     except UnreadableError as error:
         return unreadable(provider, error.problem, error.problem)
@@ -145,8 +148,8 @@ def _choose_provider(
 
 
 def _with_shared_selectors(service: Service, selection: Selection) -> Selection:
-    for key, dialect in SHARED_SELECTORS.items():
-        if key in service.annotations and key not in selection.reinterprets:
+    for key, dialect in shared_selectors(service):
+        if key not in selection.reinterprets:
             nodes = selection.nodes.narrowed(annotated_selector(service, key, dialect))
             selection = replace(selection, nodes=nodes, sources=(*selection.sources, key))
     return selection

@@ -71,9 +71,7 @@ class Snapshot:
 
     def set_unreadable(self, resource: Resource, cause: str | None) -> None:
         """Say why an optional kind cannot be read, or with None that it can be again."""
-        self.facts.unreadable.pop(resource, None)
-        if cause:
-            self.facts.unreadable[resource] = cause
+        self.facts.set_unreadable(resource, cause)
         self._resolve_again()
 
     # Nodes

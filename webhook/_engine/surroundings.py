@@ -1,19 +1,24 @@
 """What providers may know of the cluster, and whether any of it has changed since they asked."""
 
 from collections.abc import Callable, Collection
+from typing import Any, TypeVar, cast
 
 from webhook._engine.nodes import NodeIndex
 from webhook._model.objects import CustomObject, Key
 from webhook._model.resources import Resource
-from webhook._providers.interface import UnreadableError
+from webhook._providers.interface import Surroundings, UnreadableError
 from webhook._rules.policy import Problem
+
+T = TypeVar("T")
 
 
 class ClusterFacts:
     def __init__(self, index: NodeIndex) -> None:
         self.unreadable: dict[Resource, str] = {}  # the cause, for each kind that cannot be read
+        self.from_files = False
         self._index = index
         self._objects: dict[Resource, dict[Key, CustomObject]] = {}
+        self._derived: dict[Callable[[Surroundings], Any], Any] = {}
         # Providers ask a few fixed questions about nodes. These are the answers that they got.
         self._answers: dict[tuple[Callable[[str], bool], str], bool] = {}
 
@@ -23,6 +28,11 @@ class ClusterFacts:
             raise UnreadableError(Problem("", message))
         return self._objects.get(resource, {}).values()
 
+    def derived(self, compute: Callable[[Surroundings], T]) -> T:
+        if compute not in self._derived:
+            self._derived[compute] = compute(self)
+        return cast("T", self._derived[compute])
+
     def any_node_has_label(self, key: str) -> bool:
         return self._answer(self._has_label, key)
 
@@ -31,11 +41,18 @@ class ClusterFacts:
 
     def replace(self, resource: Resource, key: Key, new: CustomObject | None) -> bool:
         """Store or, with None, remove an object. Returns whether that is a change."""
+        self._derived.clear()
         objects = self._objects.setdefault(resource, {})
         old = objects.pop(key, None)
         if new:
             objects[key] = new
         return old != new
+
+    def set_unreadable(self, resource: Resource, cause: str | None) -> None:
+        self._derived.clear()
+        self.unreadable.pop(resource, None)
+        if cause:
+            self.unreadable[resource] = cause
 
     def nodes_made_a_difference(self) -> bool:
         """Whether a question about nodes has a new answer since the last call."""

@@ -1,17 +1,23 @@
 """What a provider is asked, and what it may look at to answer."""
 
-from collections.abc import Callable, Collection, Iterable
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
+from webhook._model.decoding import decoder
 from webhook._model.objects import CustomObject, Node, Service
 from webhook._model.resources import Resource
 from webhook._rules.filters import EVERY_NODE, Dialect, NodeFilter, parse_selector
 from webhook._rules.marks import Marks
 from webhook._rules.policy import Problem, unreadable
 from webhook._rules.selectors import Selector, SelectorError
+from webhook._rules.text import one_line
+
+T = TypeVar("T")
 
 
 class UnreadableError(Exception):
@@ -25,8 +31,13 @@ class UnreadableError(Exception):
 class Surroundings(Protocol):
     """The rest of the cluster. When an answer changes, providers are asked again."""
 
+    from_files: bool  # if so, a kind that has no objects may only have been left out
+
     def objects(self, resource: Resource) -> Collection[CustomObject]:
         """Raises UnreadableError if the kind exists and nodeward may not read it."""
+
+    def derived(self, compute: "Callable[[Surroundings], T]") -> T:
+        """What `compute` makes of `objects`, worked out once for all Services until one changes."""
 
     def any_node_has_label(self, key: str) -> bool: ...
 
@@ -66,3 +77,48 @@ def annotated_selector(service: Service, key: str, dialect: Dialect) -> Selector
         return parse_selector(dialect, text)
     except SelectorError as error:
         raise UnreadableError(unreadable(key, text, error)) from None
+
+
+def spec_of(custom: CustomObject, shape: type[T]) -> T:
+    """Call it while `reading` the object."""
+    return decoder(shape)(custom.spec)
+
+
+@contextmanager
+def reading(custom: CustomObject) -> Iterator[None]:
+    """Blames a ValueError, such as that of a bad spec or selector, on the object."""
+    try:
+        yield
+    except ValueError as error:
+        raise unreadable_object(custom, str(error)) from None
+
+
+def unreadable_object(custom: CustomObject, why: str) -> UnreadableError:
+    message = f"{one_line(str(custom), 128)} is unreadable: {one_line(why, 160)}"
+    return UnreadableError(Problem("", message))
+
+
+def missing_from_input(*kinds: Resource) -> UnreadableError:
+    plurals = ",".join(f"{kind.plural}.{kind.group}" for kind in kinds)
+    message = (
+        "the objects that select its nodes are not in the input;"
+        f" `kubectl get {plurals} -A -o yaml` has them"
+    )
+    return UnreadableError(Problem("", message))
+
+
+# Thousands of Services share a few sets of objects, and all are resolved again when one changes.
+@functools.lru_cache(maxsize=1024)
+def announced_by(
+    objects: frozenset[CustomObject],
+    nodes_of: Callable[[CustomObject], NodeFilter],
+    drops: Marks = frozenset(),
+) -> Selection:
+    """The nodes that any of these objects selects."""
+    ordered = sorted(objects, key=str)
+    selectors: set[Selector] = set()
+    for each in ordered:
+        with reading(each):
+            selectors |= nodes_of(each).selectors
+    sources = tuple(one_line(str(each), 128) for each in ordered)
+    return Selection(NodeFilter.any_of(selectors), drops, sources)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from webhook._model.objects import Expression
 from webhook._rules.text import quoted
 
@@ -115,6 +117,24 @@ def from_fields(
     """A selector as objects spell it, in `matchLabels` and `matchExpressions`."""
     requirements = [(key, _equals(value)) for key, value in (labels or {}).items()]
     return Selector(requirements + [(each.key, _constraint(each)) for each in expressions or ()])
+
+
+class LabelSelector(Struct, frozen=True, rename="camel"):
+    """Kubernetes' type of that name. In a custom object, nothing may have validated it yet."""
+
+    match_labels: Mapping[str, str] | None = None
+    match_expressions: tuple[Expression, ...] | None = None
+
+    def parsed(self) -> Selector:
+        for each in self.match_expressions or ():
+            if each.operator in ("Gt", "Lt"):  # only a node affinity has these
+                raise SelectorError(f"a label selector has no operator {each.operator}")
+        selector = from_fields(self.match_labels, self.match_expressions)
+        for key, constraint in selector.constraints.items():
+            label_key(key)
+            for value in sorted(constraint.none_of.union(constraint.one_of or ())):
+                label_value(value)
+        return selector
 
 
 def _constraint(expression: Expression) -> Constraint:

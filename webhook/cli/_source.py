@@ -80,6 +80,7 @@ class Source:
     def _from_files(self, whole_cluster: bool) -> Snapshot:
         snapshot = Snapshot(self.rules)
         only = self.narrowed_to(whole_cluster=whole_cluster)
+        snapshot.facts.from_files = True
         services = []
         with _progress_bar() as progress:
             for each in read_objects(self.files, self.namespace or "default", progress, warn):

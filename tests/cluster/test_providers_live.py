@@ -1,0 +1,137 @@
+"""Providers' objects on a real API server, under CRDs that come and go."""
+
+import contextlib
+
+from tests.support.balancers import ALLOCATED, balancer, bgp, l2, l2_policy, matching, pool
+from tests.support.objects import endpoint_slice, node, service
+from tests.support.waiting import eventually
+from webhook._model import resources
+from webhook._model.kinds import KINDS
+
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodeward"
+L2 = resources.METALLB_L2_ADVERTISEMENTS
+ZONES = [node("n1", {"zone": "a"}), node("n2", {"zone": "b"}), node("n3")]
+# A missing kind is looked for again after a third of this.
+PROMPT = "--watch-timeout=3s"
+
+
+def definition(kind):
+    resource = kind.resource
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+    return {
+        "metadata": {"name": f"{resource.plural}.{resource.group}"},
+        "spec": {
+            "group": resource.group,
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "names": {"kind": resource.kind, "plural": resource.plural},
+            "versions": [{"name": resource.api_version.partition("/")[2], **version}],
+        },
+    }
+
+
+@contextlib.contextmanager
+def installed(cluster, *groups):
+    kinds = [kind for kind in KINDS if kind.resource.group in groups]
+    paths = [f"{CRDS}/{definition(kind)['metadata']['name']}" for kind in kinds]
+    try:
+        for kind in kinds:
+            cluster.api.call("POST", CRDS, definition(kind))
+        eventually(lambda: all(cluster.find(kind.resource.path()) for kind in kinds))
+        yield
+    finally:
+        for path in paths:
+            cluster.discard(path)
+        eventually(lambda: not any(map(cluster.find, paths)))
+
+
+def edit(cluster, manifest):
+    path = L2.path("other", manifest["metadata"]["name"])
+    cluster.api.call("PATCH", path, {"spec": manifest["spec"]})
+
+
+def test_hashes_follow_metallb_and_cilium_from_their_install_to_their_removal(cluster):
+    server = cluster.serve(PROMPT)
+    cluster.given(
+        *ZONES,
+        balancer({ALLOCATED: "blue"}, name="blue"),
+        balancer({ALLOCATED: "red"}, name="red"),
+        balancer(name="layer-2", of_class="io.cilium/l2-announcer"),
+        endpoint_slice("blue", "n3"),
+    )
+    cluster.wait_for_nodes("blue", "n1", "n2", "n3")
+    cluster.wait_for_nodes("layer-2")
+
+    with installed(cluster, "metallb.io", "cilium.io"):
+        cluster.create(
+            pool("blue"),
+            pool("red", {"net": "dmz"}),
+            l2("edge", "a", ipAddressPools=["blue"]),
+            bgp("core", "a", "b", ipAddressPoolSelectors=matching({"net": "dmz"})),
+            l2_policy("all", "b"),
+        )
+        cluster.wait_for_nodes("blue", "n1")
+        cluster.wait_for_nodes("red", "n1", "n2")
+        cluster.wait_for_nodes("layer-2", "n2")
+        explained = cluster.nodeward("explain", "service/blue", "-n", "shop").stdout
+        assert "Nodes by:  L2Advertisement other/edge" in explained
+        warnings = cluster.patch_node(
+            "n1", {"metadata": {"labels": {"zone": None}}}, query="?dryRun=All"
+        ).warnings
+        assert any("shop/blue" in each and "no serving nodes" in each for each in warnings)
+
+        cluster.settle()
+        before = cluster.versions()
+        edit(cluster, l2("edge", "b"))
+        cluster.wait_for_nodes("blue", "n2")
+        cluster.settle()
+        assert [key for key, now in cluster.versions().items() if now != before[key]] == [
+            "shop/blue"
+        ]
+
+        edit(cluster, l2("edge", "no zone"))
+        cause = 'L2Advertisement other/edge is unreadable: "no zone" is not a label value'
+        eventually(lambda: any(cause in note for _, note in cluster.events("blue")))
+        assert "InvalidConfiguration" in cluster.reasons("blue")
+        cluster.settle()
+        cluster.wait_for_nodes("blue", "n2")
+
+    cluster.wait_for_nodes("blue", "n1", "n2", "n3")
+    cluster.wait_for_nodes("red", "n1", "n2", "n3")
+    cluster.wait_for_nodes("layer-2")
+    assert server.is_ready()
+
+
+def test_without_the_right_to_read_a_kind_its_services_keep_their_hash(cluster):
+    with installed(cluster, "metallb.io"):
+        cluster.create(*ZONES, l2("edge", "a"))
+        cluster.serve(PROMPT)
+        cluster.given(balancer({ALLOCATED: "blue"}), service("plain"))
+        cluster.wait_for_nodes("web", "n1")
+
+        # Registering again would give the right back, so the next server takes these ports.
+        first = cluster.servers[0]
+        first.stop()
+        rules = cluster.api.get(ROLE)["rules"]
+        fewer = [rule for rule in rules if "metallb.io" not in rule["apiGroups"]]
+        cluster.api.call("PATCH", ROLE, {"rules": fewer})
+        try:
+            limited = f"--kubeconfig={cluster.kubeconfig()}"
+
+            def explain():
+                return cluster.nodeward("explain", "service/web", "-n", "shop", limited).stderr
+
+            eventually(lambda: "cannot read ipaddresspools.metallb.io" in explain())
+            server = cluster.launch(PROMPT, ports=first.ports).wait_ready()
+            cluster.given(node("n4", {"zone": "a"}))
+            cluster.wait_for_nodes("plain", "n1", "n2", "n3", "n4")
+            eventually(lambda: "InvalidConfiguration" in cluster.reasons("web"))
+            cluster.wait_for_nodes("web", "n1")
+            assert cluster.nodeward("simulate", "delete", "n1", limited).returncode == 2
+        finally:
+            cluster.api.call("PATCH", ROLE, {"rules": rules})
+
+        cluster.wait_for_nodes("web", "n1", "n4")
+        said = server.logs("cannot read a kind; what depends on it is not judged")
+        assert [each["resource"] for each in said].count(L2.plural) == 1

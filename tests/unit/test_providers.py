@@ -1,0 +1,353 @@
+"""Each provider as a table: objects in, nodes out."""
+
+import pytest
+
+from tests.support.balancers import ALLOCATED, balancer, bgp, l2, l2_policy, matching, pool
+from tests.support.objects import (
+    EXCLUDE,
+    delete,
+    endpoint_slice,
+    ingress,
+    node,
+    put,
+    service,
+    snapshot_of,
+)
+from webhook._engine.plans import Ignored, Unreadable
+from webhook._model.objects import Key
+from webhook._model.resources import METALLB_L2_ADVERTISEMENTS
+
+AWS = "service.beta.kubernetes.io/aws-load-balancer-"
+TYPE, TARGET, NODE_LABELS = AWS + "type", AWS + "nlb-target-type", AWS + "target-node-labels"
+ALB = "alb.ingress.kubernetes.io/"
+NLB, AUTO_MODE = "service.k8s.aws/nlb", "eks.amazonaws.com/nlb"
+CILIUM, CILIUM_NODE = "io.cilium/l2-announcer", "service.cilium.io/node"
+ENABLE, LBPOOL = "svccontroller.k3s.cattle.io/enablelb", "svccontroller.k3s.cattle.io/lbpool"
+GKE = "networking.gke.io/l4-regional-external"
+ORACLE = {
+    "oci.oraclecloud.com/node-label-selector": "zone=a",
+    "oci-network-load-balancer.oraclecloud.com/node-label-selector": "zone=b",
+}
+WEB = Key("shop", "web")
+BLUE = balancer({ALLOCATED: "blue"})
+ZONES = [node("a", {"zone": "a"}), node("b", {"zone": "b"}), node("c")]
+
+
+def on(provider_id, name="c"):
+    manifest = node(name)
+    manifest["spec"]["providerID"] = provider_id
+    return manifest
+
+
+def expression(operator, *values, key="zone"):
+    return {"matchExpressions": [{"key": key, "operator": operator, "values": list(values)}]}
+
+
+def for_services(**labels):
+    return {"serviceSelector": {"matchLabels": labels}}
+
+
+# The objects are put on top of the nodes a, b and c. Out come the provider and the members.
+SELECTIONS = {
+    "aws": {
+        "its class": ([balancer(of_class=NLB)], "abc"),
+        "type external": ([balancer({TYPE: "external", TARGET: "instance"})], "abc"),
+        "Auto Mode with instances": ([balancer({TARGET: "instance"}, of_class=AUTO_MODE)], "abc"),
+        "node labels": ([balancer({NODE_LABELS: "zone=a"}, of_class=NLB)], "a"),
+        "an empty value is a value": ([balancer({NODE_LABELS: "zone="}, of_class=NLB)], ""),
+        "never Fargate, masters or the older exclude label": (
+            [
+                node("d", {"eks.amazonaws.com/compute-type": "fargate"}),
+                node("e", {"node-role.kubernetes.io/master": ""}),
+                node("f", {"alpha.service-controller.kubernetes.io/exclude-balancer": ""}),
+                node("g", {"eks.amazonaws.com/compute-type": "auto"}),
+                balancer(of_class=NLB),
+            ],
+            "abcg",
+        ),
+        "an ALB": ([service("web", annotations={ALB + "healthcheck-path": "/"})], "abc"),
+        "ALB labels": ([service("web", annotations={ALB + "target-node-labels": "zone=b"})], "b"),
+        "ALB labels do not bind an NLB": (
+            [balancer({ALB + "target-node-labels": "zone=b"}, of_class=NLB)],
+            "abc",
+        ),
+    },
+    "nodeport": {
+        "whatever is installed": ([l2("x", "a"), on("k3s://c"), service("web")], "abc"),
+        "an ALB that goes to Pods": (
+            [service("web", annotations={ALB + "target-type": "ip"})],
+            "abc",
+        ),
+        "Cilium's node annotation": (
+            [node("c", {CILIUM_NODE: "big"}), service("web", annotations={CILIUM_NODE: "big"})],
+            "c",
+        ),
+        "Cilium's selector overrides it": (
+            [service("web", annotations={CILIUM_NODE: "big", CILIUM_NODE + "-selector": "zone"})],
+            "ab",
+        ),
+    },
+    "metallb": {
+        "no selector is every node": ([l2("x"), BLUE], "abc"),
+        "an empty selector too": ([l2("x", nodeSelectors=[{}]), BLUE], "abc"),
+        "selectors are alternatives": ([l2("x", "a", "b"), BLUE], "ab"),
+        "an expression": ([l2("x", nodeSelectors=[expression("NotIn", "a")]), BLUE], "bc"),
+        "L2 and BGP together": ([l2("x", "a"), bgp("x", "b"), BLUE], "ab"),
+        "pools by name": (
+            [l2("x", "a", ipAddressPools=["blue"]), l2("y", "b", ipAddressPools=["red"]), BLUE],
+            "a",
+        ),
+        "pools by label": (
+            [
+                pool("blue", {"net": "dmz"}),
+                l2("x", "a", ipAddressPoolSelectors=matching({"net": "lan"})),
+                l2(
+                    "y",
+                    "b",
+                    ipAddressPools=["red"],
+                    ipAddressPoolSelectors=matching({"net": "dmz"}),
+                ),
+                BLUE,
+            ],
+            "b",
+        ),
+        "Services by label": (
+            [
+                l2("x", "a", serviceSelectors=matching({"app": "db"}, {"app": "web"})),
+                bgp("y", "b", serviceSelectors=matching({"app": "db"})),
+                balancer({ALLOCATED: "blue"}, labels={"app": "web"}),
+            ],
+            "a",
+        ),
+        "a shared address cannot go with a Service selector over L2": (
+            [
+                l2("x", "a", serviceSelectors=[{}]),
+                bgp("y", "b"),
+                balancer({"metallb.io/allow-shared-ip": "key"}),
+            ],
+            "b",
+        ),
+        "a pool that nothing advertises": ([pool("blue"), BLUE], ""),
+        "the older prefix, with a class": (
+            [
+                l2("x", "a", ipAddressPools=["blue"]),
+                balancer({"metallb.universe.tf/ip-allocated-from-pool": "blue"}, of_class="lb"),
+            ],
+            "a",
+        ),
+        "the newer prefix wins": (
+            [
+                l2("x", "a", ipAddressPools=["red"]),
+                balancer({"metallb.universe.tf/ip-allocated-from-pool": "red", ALLOCATED: "blue"}),
+            ],
+            "",
+        ),
+        "a pool that is asked for": (
+            [
+                l2("x", "a", ipAddressPools=["blue"]),
+                l2("y", "b", ipAddressPools=["red"]),
+                balancer({"metallb.io/address-pool": "red"}),
+            ],
+            "b",
+        ),
+        "no pool yet": (
+            [l2("x", "a", ipAddressPools=["p"]), l2("y", "b", ipAddressPools=["q"]), balancer()],
+            "ab",
+        ),
+        "before Cilium and k3s": ([l2("x", "a"), l2_policy("y"), on("k3s://c"), balancer()], "a"),
+        "narrowed by our selector": ([l2("x", "a", "b"), balancer(node_selector="zone!=a")], "b"),
+    },
+    "cilium": {
+        "no selectors": ([l2_policy("x"), balancer()], "abc"),
+        "the union": ([l2_policy("x", "a"), l2_policy("y", "b"), balancer()], "ab"),
+        "Services by label": (
+            [
+                l2_policy("x", "a", **for_services(app="web")),
+                l2_policy("y", "b", **for_services(app="db")),
+                balancer(labels={"app": "web"}),
+            ],
+            "a",
+        ),
+        "Services by namespace and name": (
+            [
+                l2_policy("x", "a", **for_services(**{"io.kubernetes.service.namespace": "shop"})),
+                l2_policy("y", "b", **for_services(**{"io.kubernetes.service.name": "web"})),
+                balancer(),
+            ],
+            "ab",
+        ),
+        "its class, and no policy": ([l2("x"), balancer(of_class=CILIUM)], ""),
+    },
+    "k3s": {
+        "every node at first": ([on("k3s://c"), balancer(labels={LBPOOL: "x"})], "abc"),
+        "enabled nodes": ([node("c", {ENABLE: "true"}), balancer()], "c"),
+        "any value turns selection on": ([node("c", {ENABLE: "false"}), balancer()], ""),
+        "a pool": (
+            [
+                node("a", {ENABLE: "true", LBPOOL: "x"}),
+                node("b", {ENABLE: "true", LBPOOL: "y"}),
+                node("c", {LBPOOL: "x"}),
+                balancer(labels={LBPOOL: "x"}),
+            ],
+            "a",
+        ),
+    },
+    "cloud": {
+        "no class": ([balancer()], "abc"),
+        "a class of GKE's": ([balancer(of_class=GKE + "-legacy")], "abc"),
+        "type nlb ignores the target type": ([balancer({TYPE: "nlb", TARGET: "ip"})], "abc"),
+        "so does a classic ELB": ([balancer({TARGET: "ip"}) | ingress("192.0.2.1")], "abc"),
+        "type external needs a target type": ([balancer({TYPE: "external"})], "abc"),
+        "a bare AWS key must exist": ([balancer({NODE_LABELS: "zone"})], "ab"),
+        "so must one with no value": ([balancer({NODE_LABELS: "zone="})], "ab"),
+        "Oracle's load balancer": ([balancer(ORACLE)], "a"),
+        "Oracle's NLB": (
+            [balancer(ORACLE | {"oci.oraclecloud.com/load-balancer-type": "NLB"})],
+            "b",
+        ),
+        "a MetalLB that has been removed": ([BLUE], "abc"),
+        "a policy for other Services": ([l2_policy("x", **for_services(a="b")), balancer()], "abc"),
+        "a policy for external IPs": (
+            [l2_policy("x", "a", loadBalancerIPs=None, externalIPs=True), balancer()],
+            "abc",
+        ),
+        "by annotation": ([l2("x", "a"), balancer(provider="cloud")], "abc"),
+    },
+    "other": {
+        "an unknown class": (
+            [l2("x", "a"), l2_policy("y", "a"), on("k3s://c"), balancer(of_class="example.com/lb")],
+            "abc",
+        ),
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("provider", "manifests", "members"),
+    [
+        pytest.param(provider, *row, id=f"{provider}: {title}")
+        for provider, rows in SELECTIONS.items()
+        for title, row in rows.items()
+    ],
+)
+def test_selection(provider, manifests, members):
+    *others, web = manifests
+    for order in ([*ZONES, *others, web], [web, *ZONES, *others]):
+        view = snapshot_of(*order).services[WEB]
+        assert (view.plan.provider, sorted(view.sets.members)) == (provider, list(members))
+
+
+@pytest.mark.parametrize(
+    ("manifests", "dropped"),
+    [
+        ([balancer(of_class=NLB)], "true false autoscaler karpenter"),
+        ([service("web")], ""),
+        ([l2("x"), BLUE], "true false"),
+        ([l2_policy("x"), balancer()], ""),
+        ([on("k3s://c"), balancer()], ""),
+        ([balancer()], "true deleting autoscaler"),
+        ([balancer(local=True)], "true deleting"),
+        ([on("azure:///c"), balancer()], "true false deleting autoscaler"),
+        ([balancer(of_class=GKE, local=True)], "true false deleting autoscaler"),
+        ([balancer(of_class="example.com/lb")], "true"),
+    ],
+)
+def test_what_each_drops(manifests, dropped):
+    nodes = {
+        "cordoned": node("cordoned", cordoned=True),
+        "true": node("true", {EXCLUDE: "true"}),
+        "false": node("false", {EXCLUDE: "false"}),
+        "deleting": node("deleting"),
+        "autoscaler": node("autoscaler", tainted=["ToBeDeletedByClusterAutoscaler"]),
+        "karpenter": node("karpenter", tainted=["karpenter.sh/disrupted"]),
+    }
+    nodes["deleting"]["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    snapshot = snapshot_of(*nodes.values(), endpoint_slice("web", *nodes), *manifests)
+    serving = snapshot.sets(WEB).serving
+    assert [name for name in nodes if name not in serving] == dropped.split()
+
+
+@pytest.mark.parametrize("flag", ["", "aws"])
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        balancer(of_class=AUTO_MODE),
+        balancer({TARGET: "ip"}, of_class=NLB),
+        balancer({TARGET: "ip"}, of_class="example.com/renamed"),
+        balancer({TYPE: "external", TARGET: "ip"}) | ingress("192.0.2.1"),
+        balancer({TYPE: "nlb-ip", TARGET: "instance"}),
+    ],
+)
+def test_a_load_balancer_that_goes_straight_to_pods_is_not_covered(manifest, flag):
+    plan = snapshot_of(manifest, provider=flag).services[WEB].plan
+    assert plan == Ignored("its load balancer goes straight to Pods")
+
+
+@pytest.mark.parametrize(
+    ("custom", "why"),
+    [
+        (l2("x", nodeSelectors={}), "Expected `array | null`, got `object` - at `$.nodeSelectors`"),
+        (l2("x", True), "Expected `str`, got `bool` - at `$.nodeSelectors[0].matchLabels[...]`"),
+        (l2("x", "a\nb"), r'"a\nb" is not a label value'),
+        (bgp("x", serviceSelectors=matching({"a b": ""})), '"a b" is not a label key'),
+        (l2("x", nodeSelectors=[expression("Gt", "1")]), "a label selector has no operator Gt"),
+        (
+            l2("x", ipAddressPoolSelectors=[{}]),
+            'it picks pools by label, and IPAddressPool "blue" was not found',
+        ),
+        (
+            l2_policy("x", nodeSelector=expression("In")),
+            'the expression on "zone" has an unknown operator, or the wrong values for "In"',
+        ),
+        (l2_policy("x", **for_services(app="-")), '"-" is not a label value'),
+    ],
+)
+def test_an_unreadable_object_is_named_and_nothing_is_guessed(custom, why):
+    snapshot = snapshot_of(*ZONES, custom, BLUE, service("plain"))
+    name = "/".join(filter(None, [custom["metadata"].get("namespace"), "x"]))
+    plan = snapshot.services[WEB].plan
+    assert isinstance(plan, Unreadable)
+    assert [each.message for each in plan.problems] == [
+        f"{custom['kind']} {name} is unreadable: {why}"
+    ]
+    assert len(snapshot.sets(Key("shop", "plain")).members) == 3
+
+    delete(snapshot, custom["kind"], "x", "other")
+    assert len(snapshot.sets(WEB).members) == 3
+
+
+def test_a_bad_node_selector_spares_other_pools():
+    broken = l2("x", "not a zone", ipAddressPools=["red"])
+    assert list(snapshot_of(*ZONES, broken, l2("y", "b"), BLUE).sets(WEB).members) == ["b"]
+
+
+def test_a_kind_that_may_not_be_read_affects_only_services_that_could_depend_on_it():
+    others = [service("a"), balancer(name="b", of_class=NLB), balancer(name="c", provider="cloud")]
+    snapshot = snapshot_of(*ZONES, l2("x", "a"), BLUE, balancer(name="classless"), *others)
+    snapshot.set_unreadable(METALLB_L2_ADVERTISEMENTS, "forbidden")
+    unjudged = [key.name for key, view in snapshot.services.items() if view.sets is None]
+    assert unjudged == ["web", "classless"]
+    snapshot.set_unreadable(METALLB_L2_ADVERTISEMENTS, None)
+    assert list(snapshot.sets(WEB).members) == ["a"]
+
+
+def test_relabelling_a_pool_moves_its_services():
+    advertisement = l2("x", "a", ipAddressPoolSelectors=matching({"net": "dmz"}))
+    snapshot = snapshot_of(*ZONES, pool("blue"), advertisement, BLUE)
+    assert not list(snapshot.sets(WEB).members)
+    put(snapshot, pool("blue", {"net": "dmz"}))
+    assert list(snapshot.sets(WEB).members) == ["a"]
+
+
+def test_equal_selections_share_one_node_set():
+    snapshot = snapshot_of(
+        l2("x", "a", "b", ipAddressPools=["blue"]),
+        l2("y", "b", ipAddressPools=["red"]),
+        bgp("z", nodeSelectors=[expression("In", "a")], ipAddressPools=["red"]),
+        l2_policy("x", "b"),
+        l2_policy("y", "a"),
+        BLUE,
+        balancer({ALLOCATED: "red"}, name="red"),
+        balancer(name="cilium", of_class=CILIUM),
+    )
+    assert len(snapshot.pools) == 1
