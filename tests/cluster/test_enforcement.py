@@ -1,7 +1,9 @@
 """`--enforce`: a disruption budget for entry nodes."""
 
 import contextlib
+import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +14,7 @@ from tests.support.proxies import RoundRobin
 from tests.support.waiting import eventually
 from webhook._kube.errors import ApiError
 from webhook._model.resources import CONFIG_MAPS, NODES
+from webhook._model.times import parse_time
 
 FLAGS = ("--enforce", "--exempt-user=robot-*", "--exempt-group=sre", "--no-node-verdicts")
 LEDGER = CONFIG_MAPS.path(SYSTEM, "nodeward-reservations")
@@ -36,11 +39,13 @@ def acting_as(user, group="system:authenticated"):
 
 @pytest.mark.usefixtures("at_minimum")
 def test_a_breach_is_denied_with_the_numbers_and_the_way_out(cluster):
-    assert cluster.try_cordon("n1").endswith(
+    denial, _, override = cluster.try_cordon("n1").rpartition("=")
+    assert denial.endswith(
         "Service shop/web would go from 2 to 1 eligible node, below its minimum of 2"
         " (nodeward.io/min-eligible-nodes). Add or restore a node first, lower the minimum, or"
-        " override with: kubectl annotate node n1 nodeward.io/allow-disruption=true"
+        " override with: kubectl annotate node n1 nodeward.io/allow-disruption"
     )
+    assert 3500 < parse_time(override.removesuffix(" --overwrite")) - time.time() <= 3660
     assert cluster.try_cordon("n1", query="?dryRun=All")
     assert cluster.try_cordon("n1", query="?fieldManager=nodeward")
     for attempt in (
@@ -53,6 +58,52 @@ def test_a_breach_is_denied_with_the_numbers_and_the_way_out(cluster):
 
     cluster.kubectl("annotate", "node", "n1", "nodeward.io/allow-disruption= True")
     assert "below its minimum" in cluster.cordon("n1")[0]
+
+
+@pytest.mark.usefixtures("at_minimum")
+def test_a_denial_and_the_override_that_it_suggests_leave_a_trail(cluster):
+    def annotate(text):
+        return cluster.kubectl("annotate", "node", "n1", text).stderr
+
+    def trail():
+        return [each for each in cluster.events("n1", "default") if "Disruption" in each[0]]
+
+    assert "did you mean nodeward.io/allow-disruption?" in annotate("nodeward.io/alow-disruption=1")
+    assert "lapsed at 2020-" in annotate("nodeward.io/allow-disruption=2020-01-01T00:00:00Z")
+    reviews = cluster.servers[0].metric("reviews_total", kind="Node")
+    assert annotate("nodeward.io/leaving-since=2020-01-01T00:00:00Z") + annotate("a=b") == ""
+    assert cluster.servers[0].metric("reviews_total", kind="Node") == reviews
+
+    cluster.try_cordon("n1", query="?dryRun=All", headers=acting_as("cautious"))
+    for _ in range(3):
+        denial = cluster.try_cordon("n1", headers=acting_as("upgrader"))
+    cluster.kubectl(*denial.partition("override with: kubectl ")[2].split())
+    cluster.cordon("n1", headers=acting_as("upgrader"))
+
+    breach = "it breaches the minimum of shop/web"
+    eventually(
+        trail,
+        [
+            ("DisruptionDenied", f'Denied a cordon by "upgrader": {breach}'),
+            (
+                "DisruptionOverridden",
+                'Admitted a cordon by "upgrader" because the node has'
+                f" nodeward.io/allow-disruption, though {breach}",
+            ),
+        ],
+    )
+    logged = [each for each in cluster.servers[0].logs() if each.get("user") == "upgrader"]
+    assert [(each["message"], each["node"], each["services"]) for each in logged] == [
+        ("disruption denied", "n1", "shop/web"),
+        ("breach admitted", "n1", "shop/web"),
+    ]
+
+    explained = json.loads(cluster.nodeward("explain", "node/n1", "-o", "json").stdout)
+    [origin] = explained["origins"]
+    entries = cluster.node("n1")["metadata"]["managedFields"]
+    [entry] = [each for each in entries if "f:unschedulable" in str(each)]
+    assert (origin["since"], origin["fieldManager"]) == (entry["time"], entry["manager"])
+    assert explained["override"]["active"]
 
 
 @pytest.mark.usefixtures("at_minimum")

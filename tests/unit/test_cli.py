@@ -170,6 +170,47 @@ def test_explain_a_node_puts_first_those_that_need_it_alone():
     assert data("explain", "node/n4").items() >= (expected | {"services": []}).items()
 
 
+def test_explain_several_nodes():
+    one, other = (on("explain", f"node/{name}").stdout for name in ("n3", "n1"))
+    for words in ("node/n3 node/n1", "Nodes n3 n1", "no n3 node/n1"):
+        assert on("explain", *words.split()).stdout == f"{one}\n{other}"
+    items = [data("explain", "node/n3"), data("explain", "node", "n1")]
+    assert data("explain", "node", "n3", "n1") == {"items": items}
+    assert on("explain", "node", "n1", "n9") == (2, "", 'error: node "n9" not found\n')
+
+
+@pytest.mark.parametrize(
+    ("value", "active", "line"),
+    [
+        ("true", True, "Override:  {} lets it go until the annotation is removed"),
+        ("2999-01-01T00:00:00Z", True, "Override:  {} lets it go until 2999-01-01T00:00:00Z"),
+        ("2020-01-01T00:00:00Z", False, "Note:      {} lapsed at 2020-01-01T00:00:00Z"),
+        ("1h", False, 'Note:      {} "1h" is unreadable: use the time at which it lapses'),
+    ],
+)
+def test_explain_a_node_shows_its_override(value, active, line):
+    key, cluster = "nodeward.io/allow-disruption", [node("n1"), service("web")]
+    cluster[0]["metadata"]["annotations"] = {key: value}
+    assert line.format(key) in on("explain", "node/n1", cluster=cluster).stdout
+    override = data("explain", "node/n1", cluster=cluster)["override"]
+    assert override == {"value": value, "active": active}
+
+
+def test_explain_a_service_shows_its_zones():
+    key = "topology.kubernetes.io/zone"
+    cluster = [node("n1", {key: "a"}), node("n2", {key: "b"}, cordoned=True), node("n3")]
+    cluster.append(service("web"))
+    lines = on("explain", "svc/web", cluster=cluster).stdout.splitlines()
+    assert lines[4] == (
+        "Zones:     a (1 serving, 1 eligible), b (1 serving, 0 eligible),"
+        " no zone (1 serving, 1 eligible)"
+    )
+    assert [line.split()[-1] for line in lines[-4:]] == ["ZONE", "a", "-", "b"]
+    explained = data("explain", "svc/web", cluster=cluster)
+    assert explained["zones"][1] == {"name": "b", "serving": 1, "eligible": 0}
+    assert [each.get("zone") for each in explained["nodes"]] == ["a", "b", None]
+
+
 def test_large_groups_fold_unless_wide():
     cluster = [*(node(f"n{n}") for n in range(100)), *(service(f"s{n}") for n in range(100))]
     for command in (["explain", "svc/s1"], ["explain", "node/n1"], ["simulate", "cordon", "n1"]):

@@ -7,9 +7,11 @@ has 4,096 characters of them. Eight lines of 256 stay clear of that, with room f
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
+from typing import NamedTuple
 
 from webhook._model import names
-from webhook._model.objects import Key, Tier
+from webhook._model.objects import Key, Node, Tier
+from webhook._rules.overrides import annotation_problems, suggested_override
 from webhook._rules.risk import Effect, Minimum, State, Tally
 from webhook._rules.text import counted, first_few, one_line, quoted
 
@@ -17,6 +19,9 @@ MAX_WARNINGS = 8
 MAX_WARNING_BYTES = 256
 _SPELLED_OUT = 6  # lines about single Services, which leaves two for a summary and a note
 _LIST_WIDTH = 40
+_MAX_DENIAL_BYTES = 1024
+_MAX_NAMED = _MAX_DENIAL_BYTES // len("a/b, ")
+_LIST_FRAME = len(" (, and 999999 more)")
 
 _FALLBACKS = {Tier.TERMINATING: "terminating", Tier.UNREADY: "unready"}
 
@@ -155,8 +160,27 @@ def possible_harm(effects: Sequence[Effect], because: str) -> str:
     return f"Service {key} may have {words(worst.after, worst.minimum)}{rest}: {because}"
 
 
-def denial(node: str, breaches: Sequence[Effect], remedy: str, pending: Sequence[str]) -> str:
-    key, effect = worst_breach(breaches)
+class Breach(NamedTuple):
+    """What a denial needs to know of the breaches of one change, however many they are."""
+
+    worst: Key
+    effect: Effect  # on the worst
+    others: list[Key]  # the first by name
+    total: int
+
+    @classmethod
+    def of(cls, breaches: Sequence[Effect]) -> "Breach":
+        worst, effect = worst_breach(breaches)
+        first = sorted([key for each in breaches for key in each.services[:_MAX_NAMED]])
+        others = [key for key in first[:_MAX_NAMED] if key != worst]
+        return cls(worst, effect, others, count_services(breaches))
+
+    def services(self, width: int) -> str:
+        return first_few(map(str, [self.worst, *self.others]), self.total, width)
+
+
+def denial(node: str, breach: Breach, remedy: str, pending: Sequence[str], now: float) -> str:
+    key, effect = breach.worst, breach.effect
     before, after = effect.before, effect.after
     if not effect.short_of_serving:
         fate = f"go from {before.ready} to {counted(after.ready, 'eligible node')},"
@@ -168,22 +192,31 @@ def denial(node: str, breaches: Sequence[Effect], remedy: str, pending: Sequence
         f"Service {key} would {fate} below its minimum of {effect.minimum.nodes}"
         f" ({names.MIN_ELIGIBLE_NODES})"
     )
-    if others := count_services(breaches) - 1:
-        message += f"; so would {counted(others, 'other Service')}"
+    ending = (
+        f". {remedy.capitalize()} first, lower the minimum, or override with:"
+        f" {suggested_override(node, now)}"
+    )
     if pending:
         nodes = first_few(sorted(pending), len(pending), _LIST_WIDTH)
-        message += f"; this counts {counted(len(pending), 'pending reservation')} ({nodes})"
-    return one_line(
-        f"{message}. {remedy.capitalize()} first, lower the minimum, or override with:"
-        f" kubectl annotate node {node} {names.ALLOW_DISRUPTION}=true",
-        1024,
-    )
+        ending = f"; this counts {counted(len(pending), 'pending reservation')} ({nodes}){ending}"
+    if others := breach.total - 1:
+        message += f"; so would {counted(others, 'other Service')}"
+        # The list gets the room that is left, so that the command at the end is never cut.
+        room = _MAX_DENIAL_BYTES - len(message) - len(ending) - _LIST_FRAME
+        listed = first_few(map(str, breach.others), others, room)
+        message += f" ({listed})" if len(listed) <= room + _LIST_FRAME - len(" ()") else ""
+    return one_line(message + ending, _MAX_DENIAL_BYTES)
 
 
 def worst_breach(breaches: Sequence[Effect]) -> tuple[Key, Effect]:
     """An outage comes before any other breach, and then the order is by name."""
     worst = min(breaches, key=lambda effect: (effect.after.serving > 0, effect.services[0]))
     return worst.services[0], worst
+
+
+def annotation_warnings(node: Node, now: float, *, since: Node | None = None) -> list[str]:
+    problems = annotation_problems(node, now, since=since)
+    return [f"{node_phrase(node.name)}: {problem}" for problem in problems]
 
 
 def false_exclude_label(node: str) -> str:

@@ -1,20 +1,33 @@
-"""`nodeward explain node/NAME`."""
+"""`nodeward explain node/NAME...`."""
 
+import time
+from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from webhook._engine.judgement import Change, Judgement
+from webhook._engine.provenance import Origin, origin
 from webhook._engine.snapshot import Snapshot
+from webhook._model.errors import NodewardError
+from webhook._model.names import ALLOW_DISRUPTION
 from webhook._model.objects import Key, Node
+from webhook._model.resources import NODES, Json
 from webhook._rules.findings import by_name, false_exclude_label
-from webhook._rules.reasons import describe, has_false_exclude_label
+from webhook._rules.overrides import allows_disruption, annotation_problems, describe_override
+from webhook._rules.reasons import Reason, describe, has_false_exclude_label
 from webhook._rules.risk import Effect
 from webhook._rules.selectors import Selector
-from webhook._rules.text import counted
+from webhook._rules.text import counted, quoted
+from webhook.cli._cluster import with_cluster
 from webhook.cli._folding import folded
-from webhook.cli._output import Row, print_data, print_table, say
+from webhook.cli._nodes import choose_nodes
+from webhook.cli._output import Row, print_data, print_table, say, warn
+from webhook.cli._source import Source
+
+if TYPE_CHECKING:
+    from webhook._kube.client import Client
 
 
 class _Role(NamedTuple):
@@ -31,50 +44,126 @@ _ONE_OF_SEVERAL = _Role(3, "one of several", None)
 _Effects = list[tuple[Key, Effect]]
 
 
-def explain_node(snapshot: Snapshot, node: Node, listed: Selector, output: str | None) -> None:
-    def effects(new: Node | None) -> _Effects:
-        found = by_name(Judgement(snapshot, Change.of_node(node, new)).effects)
-        return [pair for pair in found if listed.matches(snapshot.services[pair[0]].service.labels)]
-
-    # A Service depends on the node if deleting the node would change one of its sets.
-    dependants = sorted(effects(None), key=lambda pair: (_role(pair[1]), pair[1].before.eligible))
-    restored = effects(replace(node, unschedulable=False))
-    served = {key for key, _ in dependants if node.name in snapshot.sets(key).serving}
-    reasons = snapshot.node_reasons(node)
-    notes = [false_exclude_label(node.name)] if has_false_exclude_label(node) else []
-
+def explain_nodes(
+    source: Source, names: Sequence[str], listed: Selector, output: str | None
+) -> None:
+    snapshot = source.load(whole_cluster=True)
+    nodes = choose_nodes(snapshot, names, None).values()
+    stored = _read_whole(source, [node for node in nodes if snapshot.node_reasons(node)])
+    accounts = (_Account(snapshot, node, stored.get(node.name), listed) for node in nodes)
     if output in ("json", "yaml"):
-        data = {
-            "name": node.name,
-            "eligible": not reasons,
-            "serving": bool(served),
-            "reasons": [reason.value for reason in reasons],
-            "notes": notes,
+        items = [account.data() for account in accounts]
+        print_data(items[0] if len(names) == 1 else {"items": items}, output)
+        return
+    for position, account in enumerate(accounts):
+        if position:
+            say()
+        account.print(output)
+
+
+def _read_whole(source: Source, nodes: Sequence[Node]) -> dict[str, Json | None]:
+    """The Nodes with their times and field managers, which a snapshot does not keep."""
+
+    async def read(client: "Client") -> dict[str, Json | None]:
+        return {node.name: await client.find(NODES.path(name=node.name)) for node in nodes}
+
+    if source.files or not nodes:
+        return {}
+    try:
+        return with_cluster(source.kubeconfig, source.context, read)
+    except NodewardError as error:
+        warn(f"cannot tell since when a node has been out: {error}")
+        return {}
+
+
+class _Account:
+    """All that there is to say of one node."""
+
+    def __init__(
+        self, snapshot: Snapshot, node: Node, stored: Json | None, listed: Selector
+    ) -> None:
+        def effects(new: Node | None) -> _Effects:
+            found = by_name(Judgement(snapshot, Change.of_node(node, new)).effects)
+            return [
+                pair for pair in found if listed.matches(snapshot.services[pair[0]].service.labels)
+            ]
+
+        now = time.time()
+        self._node, self._rules = node, snapshot.rules
+        # A Service depends on the node if deleting the node would change one of its sets.
+        self._dependants = sorted(
+            effects(None), key=lambda pair: (_role(pair[1]), pair[1].before.eligible)
+        )
+        self._restored = effects(replace(node, unschedulable=False))
+        self._served = {
+            key for key, _ in self._dependants if node.name in snapshot.sets(key).serving
+        }
+        self._reasons = {
+            reason: origin(reason, stored, snapshot.rules) if stored else Origin()
+            for reason in snapshot.node_reasons(node)
+        }
+        self._overridden = allows_disruption(node, now)
+        self._notes = [false_exclude_label(node.name)] if has_false_exclude_label(node) else []
+        self._notes += annotation_problems(node, now)
+
+    def data(self) -> Json:
+        override = self._node.annotations.get(ALLOW_DISRUPTION)
+        return {
+            "name": self._node.name,
+            "eligible": not self._reasons,
+            "serving": bool(self._served),
+            "reasons": [reason.value for reason in self._reasons],
+            "origins": [
+                {
+                    "reason": reason.value,
+                    "since": since,
+                    "orEarlier": or_earlier,
+                    "fieldManager": manager,
+                }
+                for reason, (since, or_earlier, manager) in self._reasons.items()
+            ],
+            "override": None
+            if override is None
+            else {"value": override, "active": self._overridden},
+            "notes": self._notes,
             "services": [
                 {
                     **key._asdict(),
                     "eligible": effect.before.eligible,
                     "alone": _role(effect) is _ALONE,
                     "serving": effect.before.serving,
-                    "servedByThisNode": key in served,
+                    "servedByThisNode": key in self._served,
                 }
-                for key, effect in dependants
+                for key, effect in self._dependants
             ],
-            "restoredByUncordon": [key._asdict() for key, _ in restored],
+            "restoredByUncordon": [key._asdict() for key, _ in self._restored],
         }
-        print_data(data, output)
-        return
 
-    say(f"Node:      {node.name}")
-    say(f"Eligible:  {'no' if reasons else 'yes'}", "yellow" if reasons else "green")
-    for reason in reasons:
-        say(f"Reason:    {reason}: it {describe(reason, node, snapshot.rules)}")
-    for note in notes:
-        say(f"Note:      {note}")
-    say(f"Serving:   {counted(len(served), 'Service')}")
-    say(f"Used by:   {counted(len(dependants), 'Service')}")
-    _print_dependants(dependants, output)
-    _print_restored(restored, output)
+    def print(self, output: str | None) -> None:
+        node, reasons = self._node, self._reasons
+        say(f"Node:      {node.name}")
+        say(f"Eligible:  {'no' if reasons else 'yes'}", "yellow" if reasons else "green")
+        for reason, found in reasons.items():
+            words = describe(reason, node, self._rules)
+            say(f"Reason:    {reason}: it {words}{_aside(reason, found)}")
+        if self._overridden:
+            say(f"Override:  {describe_override(node)}", "yellow")
+        for note in self._notes:
+            say(f"Note:      {note}")
+        say(f"Serving:   {counted(len(self._served), 'Service')}")
+        say(f"Used by:   {counted(len(self._dependants), 'Service')}")
+        _print_dependants(self._dependants, output)
+        _print_restored(self._restored, output)
+
+
+def _aside(reason: Reason, found: Origin) -> str:
+    parts = []
+    if found.since:
+        parts.append(f"since {found.since}{' or earlier' if found.or_earlier else ''}")
+    if found.manager:
+        taint = reason in (Reason.REMOVAL_TAINT, Reason.STARTUP_TAINT)
+        parts.append(f"{'taints last changed' if taint else 'set'} by {quoted(found.manager, 128)}")
+    return f" ({', '.join(parts)})" if parts else ""
 
 
 def _role(effect: Effect) -> _Role:

@@ -1,7 +1,8 @@
 """`nodeward explain service/NAME`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from webhook._engine.diagnosis import remarks, why_not_serving
 from webhook._engine.plans import Ignored
@@ -17,7 +18,14 @@ from webhook.cli._output import Row, print_data, print_table, say
 from webhook.cli._source import InputError
 from webhook.cli._status import stored_state
 
+_ZONE_LABEL = "topology.kubernetes.io/zone"
 _Reasons = Mapping[str, tuple[Reason, ...]]
+
+
+class _Zone(NamedTuple):
+    name: str  # empty for the nodes that have none
+    serving: int
+    eligible: int
 
 
 def explain_service(snapshot: Snapshot, name: str, listed: Selector, output: str | None) -> None:
@@ -32,7 +40,7 @@ def explain_service(snapshot: Snapshot, name: str, listed: Selector, output: str
         return
     _print_summary(snapshot, view, sets)
     say()
-    _print_nodes(sets, reasons, output)
+    _print_nodes(snapshot, sets, reasons, output)
     gated = [node for node in reasons if snapshot.nodes[node].gated]
     _note(gated, "Held by the join gate until healthy")
     if sets.plan.provider == "cloud":
@@ -72,6 +80,7 @@ def _data(snapshot: Snapshot, view: View, sets: Sets, reasons: _Reasons) -> dict
         "providerReason": sets.plan.why,
         "selectedBy": list(sets.plan.selection.sources),
         "notes": list(remarks(snapshot, view.service, sets)),
+        "zones": [zone._asdict() for zone in _zones(snapshot, sets)],
         "nodes": [
             {
                 "name": name,
@@ -79,6 +88,7 @@ def _data(snapshot: Snapshot, view: View, sets: Sets, reasons: _Reasons) -> dict
                 "member": name in members,
                 "serving": name in serving,
                 "reasons": [reason.value for reason in why],
+                **({"zone": zone} if (zone := _zone(snapshot, name)) else {}),
             }
             for name, why in reasons.items()
         ],
@@ -94,6 +104,11 @@ def _print_summary(snapshot: Snapshot, view: View, sets: Sets) -> None:
     say(f"Serving:   {counted(tally.serving, 'node')}")
     members = counted(len(sets.members), "member")
     say(f"Eligible:  {tally.eligible} of {members}, minimum {minimum.nodes}")
+    if zones := _zones(snapshot, sets):
+        each = (
+            f"{z.name or 'no zone'} ({z.serving} serving, {z.eligible} eligible)" for z in zones
+        )
+        say(f"Zones:     {first_few(each, len(zones), 400)}")
     if minimum.is_outage(tally):
         say(f"Outage:    it has no serving nodes: {why_not_serving(snapshot, sets)}", "red")
     if minimum.forecast(tally) is not State.OK:
@@ -104,8 +119,23 @@ def _print_summary(snapshot: Snapshot, view: View, sets: Sets) -> None:
         say(f"Hash:      {hashed.hash} of the {plan.scope} set (stored: {stored_state(view)})")
 
 
-def _print_nodes(sets: Sets, reasons: _Reasons, output: str | None) -> None:
+def _zone(snapshot: Snapshot, node: str) -> str:
+    return snapshot.nodes[node].labels.get(_ZONE_LABEL, "")
+
+
+def _zones(snapshot: Snapshot, sets: Sets) -> list[_Zone]:
+    """The zones of the nodes that it selects. There are none if no such node has a zone."""
+    selected, serving, eligible = (
+        Counter(_zone(snapshot, node) for node in nodes)
+        for nodes in (sets.selected, sets.serving, sets.eligible)
+    )
+    found = sorted(selected, key=lambda name: (not name, name)) if any(selected) else ()
+    return [_Zone(name, serving[name], eligible[name]) for name in found]
+
+
+def _print_nodes(snapshot: Snapshot, sets: Sets, reasons: _Reasons, output: str | None) -> None:
     serving = sets.serving
+    zoned = any(_zone(snapshot, name) for name in reasons)
     groups: defaultdict[tuple[bool, bool, tuple[Reason, ...], bool], list[str]] = defaultdict(list)
     for name, why in reasons.items():
         out = not ENDS_MEMBERSHIP.isdisjoint(why)
@@ -116,8 +146,10 @@ def _print_nodes(sets: Sets, reasons: _Reasons, output: str | None) -> None:
             ("out", None) if out else ("member", "yellow") if why else ("eligible", "green")
         )
         cells = [standing, ",".join(why) or "-", "no" if idle else "yes"]
-        rows += folded([Row([name, *cells], colour) for name in nodes], cells, output)
-    print_table(["NODE", "STATE", "REASONS", "SERVING"], rows)
+        group = [Row([name, *cells, _zone(snapshot, name) or "-"], colour) for name in nodes]
+        rows += folded(group, [*cells, ""], output)
+    headers = ["NODE", "STATE", "REASONS", "SERVING", *(["ZONE"] if zoned else [])]
+    print_table(headers, (row._replace(cells=row.cells[: len(headers)]) for row in rows))
 
 
 def _note(nodes: Collection[str], heading: str) -> None:

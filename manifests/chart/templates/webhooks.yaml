@@ -54,7 +54,7 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE, DELETE]}
     {{- if $conditions }}
     matchConditions:
-      - name: deletes-cordons-taints-or-relabels
+      - name: deletes-cordons-taints-relabels-or-sets-our-annotations
         expression: >-
           request.operation == 'DELETE'
           || has(object.spec.unschedulable) != has(oldObject.spec.unschedulable)
@@ -62,4 +62,8 @@ webhooks:
           != (has(oldObject.spec.taints) ? oldObject.spec.taints : [])
           || (has(object.metadata.labels) ? object.metadata.labels : {})
           != (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {})
+          || (has(object.metadata.annotations) && object.metadata.annotations.exists(key,
+          key.startsWith('nodeward.io/') && key != 'nodeward.io/leaving-since'
+          && !(has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations
+          && oldObject.metadata.annotations[key] == object.metadata.annotations[key])))
     {{- end }}

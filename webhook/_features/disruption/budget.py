@@ -11,6 +11,7 @@ from webhook._engine.judgement import can_matter
 from webhook._features.disruption.draws import Allocation, Draw
 from webhook._features.disruption.exemptions import Exemptions
 from webhook._features.disruption.ledger import Ledger, Reading
+from webhook._features.disruption.trail import Trail
 from webhook._kube.errors import ApiError, KubeError, NotFoundError
 from webhook._model.objects import Node
 from webhook._model.resources import NODES
@@ -35,6 +36,7 @@ class Budget:
         self._context, self._snapshot = context, context.snapshot
         self._ledger = Ledger(context.client, context.clock, settings.namespace)
         self._exemptions = Exemptions(settings.exempt_user, settings.exempt_group)
+        self._trail = Trail(context.recorder, context.clock)
         # Reviews in one replica take turns, so that only replicas race for the swap. Whoever has
         # the turn decides for those in line too, or a burst would outlast the deadline.
         self._turn = asyncio.Lock()
@@ -48,12 +50,21 @@ class Budget:
         # A replica whose view is stale enforces nothing, and the warnings say so.
         if not can_matter(self._snapshot, old, new) or not context.caches.current:
             return ADMIT
-        draw = Draw(old, new, dry_run=context.settings.dry_run or bool(request.dry_run))
+        dry_run = context.settings.dry_run or bool(request.dry_run)
+        draw = Draw(old, new, dry_run, context.clock.unix())
         if not draw.touches_a_budget(self._snapshot):
             return ADMIT
-        if self._exemptions.cover(request.user_info, new or old, context.clock.unix()):
+        if self._exemptions.cover(request.user_info, new or old, draw.now):
+            if self._judge_alone(draw):
+                self._trail.overridden(draw, request.user_info.username)
             self._remember(draw)
             return ADMIT
+        decision = await self._decide_in_time(draw)
+        if decision.denial:
+            self._trail.denied(draw, request.user_info.username)
+        return decision
+
+    async def _decide_in_time(self, draw: Draw) -> Decision:
         reads, contests = self._reads, self._contests
         try:
             async with asyncio.timeout(DEADLINE):
@@ -117,9 +128,12 @@ class Budget:
             return allocation
         # Our cache may have missed an uncordon, and a wrong denial stalls an upgrade. The second
         # look is safe: whatever is reserved after the ledger was read makes our swap fail.
+        cached = {name: self._snapshot.nodes.get(name) for name in suspects}
         live = dict(
             zip(suspects, await asyncio.gather(*map(self._read_node, suspects)), strict=True)
         )
+        if live == cached:
+            return allocation
         return Allocation(self._snapshot, draws, reading.reservations, live)
 
     async def _read_node(self, name: str) -> Node | None:
@@ -136,12 +150,16 @@ class Budget:
         cause = "the API server did not answer in time"
         if not (answered or contested):
             return self._admit_without("checking its budget", draw, cause)
-        allocation = Allocation(self._snapshot, [draw], self._ledger.recall().reservations, {})
-        if allocation.denied:
-            return allocation.denied[draw]
+        if denial := self._judge_alone(draw):
+            return denial
         if contested:
             return Decision(denial="too many nodes are being disrupted at once: try again")
         return self._admit_without("reserving it", draw, cause)
+
+    def _judge_alone(self, draw: Draw) -> Decision | None:
+        """The denial that follows from what this replica knows without asking, if one does."""
+        reservations = self._ledger.recall().reservations
+        return Allocation(self._snapshot, [draw], reservations, {}).denied.get(draw)
 
     def _admit_without(self, step: str, draw: Draw, cause: object) -> Decision:
         self._remember(draw)

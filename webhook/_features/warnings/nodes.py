@@ -21,13 +21,14 @@ _AUDIT_WIDTH = 900
 class NodeWarnings:
     def __init__(self, context: Context) -> None:
         self._snapshot, self._caches = context.snapshot, context.caches
+        self._clock = context.clock
         self._assumed = AssumedChanges(context.snapshot, context.clock.monotonic)
 
     async def review(self, review: Review) -> Decision:
         old, new = review.nodes
+        notes = findings.annotation_warnings(new, self._clock.unix(), since=old) if new else []
         if not can_matter(self._snapshot, old, new):
-            return ADMIT
-        notes = []
+            return Decision(notes=notes) if notes else ADMIT
         if new and has_false_exclude_label(new) and not has_false_exclude_label(old):
             notes.append(findings.false_exclude_label(new.name))
         if (seconds := self._caches.stale_for) is not None:
