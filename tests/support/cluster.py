@@ -42,11 +42,13 @@ class Cluster:
 
     # nodeward
 
-    def register(self, port):
+    def register(self, port, guard=False):
         async def apply():
             async with connect(str(self.plane.kubeconfig), None) as client:
                 url = f"https://127.0.0.1:{port}"
-                await register(client, url=url, namespace=SYSTEM, report=lambda _: None)
+                await register(
+                    client, url=url, namespace=SYSTEM, guard=guard, report=lambda _: None
+                )
 
         asyncio.run(apply())
 
@@ -73,7 +75,7 @@ class Cluster:
         """A new, registered server in place of any other."""
         self.stop_servers()
         ports = free_ports()
-        self.register(ports["webhook"])
+        self.register(ports["webhook"], guard="--guard-drains" in flags)
         return self.launch(*flags, ports=ports, through=through)
 
     def serve(self, *flags, through=None):

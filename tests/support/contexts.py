@@ -74,7 +74,9 @@ def context_of(snapshot, *flags, client=None, leading=lambda: True):
         settings=settings,
         clock=clock,
         snapshot=snapshot,
-        caches=SimpleNamespace(filled=True, current=True, stale_for=None),
+        caches=SimpleNamespace(
+            filled=True, current=True, stale_for=None, wait_filled=mock.AsyncMock()
+        ),
         client=client,
         writer=writer,
         recorder=Recorder(writer, clock, "test"),

@@ -16,3 +16,17 @@ def review(operation, new=None, old=None, **fields):
         "kind": "AdmissionReview",
         "request": request | fields,
     }
+
+
+def eviction(pod, namespace="shop", user="someone", **body):
+    """As the API server sends one: it names the Pod, and never its node."""
+    manifest = {"kind": "Eviction", "metadata": {"name": pod, "namespace": namespace}, **body}
+    return review(
+        "CREATE",
+        manifest,
+        kind={"group": "policy", "version": "v1", "kind": "Eviction"},
+        subResource="eviction",
+        name=pod,
+        namespace=namespace,
+        userInfo={"username": user},
+    )

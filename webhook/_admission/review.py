@@ -15,7 +15,7 @@ from webhook._rules.findings import fit
 from webhook._rules.text import one_line
 
 _NULL = Raw(b"null")
-_RESOURCES = {"Node": "nodes", "Service": "services"}
+_RESOURCES = {("", "Node"): "nodes", ("", "Service"): "services", ("policy", "Eviction"): "pods"}
 
 
 class NotAReviewError(Exception):
@@ -27,6 +27,7 @@ class Outcome(StrEnum):
     WARNED = "warned"
     PATCHED = "patched"
     DENIED = "denied"
+    HELD = "held"
     NOT_READY = "not_ready"
     ERROR = "error"
 
@@ -46,12 +47,11 @@ class _Options(Shape):
 
 
 class Request(Shape):
-    """`name` is left out on purpose: it is absent with generateName and on delete-collection."""
-
     uid: Annotated[str, msgspec.Meta(min_length=1)]
     kind: _Kind = field(default_factory=_Kind)
     operation: str = ""
     namespace: str = ""
+    name: str = ""  # only for an eviction: it is absent with generateName and on delete-collection
     sub_resource: str = ""
     user_info: User = field(default_factory=User)
     dry_run: bool | None = None
@@ -62,14 +62,13 @@ class Request(Shape):
 
     @property
     def subject(self) -> str:
-        """`Node`, `Service` or `other`: safe to use as a metric label."""
-        known = not self.kind.group and self.kind.kind in ("Node", "Service")
-        return self.kind.kind if known else "other"
+        """`Node`, `Service`, `Eviction` or `other`: safe to use as a metric label."""
+        return self.kind.kind if (self.kind.group, self.kind.kind) in _RESOURCES else "other"
 
     @property
     def resource_name(self) -> str:
         """As a webhook's rules write it: `services/status`."""
-        resource = _RESOURCES.get(self.subject, "")
+        resource = _RESOURCES.get((self.kind.group, self.kind.kind), "")
         return f"{resource}/{self.sub_resource}" if self.sub_resource else resource
 
     @property
@@ -88,6 +87,7 @@ class Decision(Struct, frozen=True, kw_only=True):
     notes: Sequence[str] = ()  # warnings of less weight, which come after everyone's others
     patch: Sequence[Json] = ()
     denial: str | None = None
+    retry: bool = False  # the denial is only for now
     audit: Mapping[str, str] = {}  # annotations for the API server's audit log
 
     def followed_by(self, other: "Decision") -> "Decision":
@@ -104,7 +104,7 @@ class Decision(Struct, frozen=True, kw_only=True):
     @property
     def outcome(self) -> Outcome:
         if self.denial:
-            return Outcome.DENIED
+            return Outcome.HELD if self.retry else Outcome.DENIED
         if self.patch:
             return Outcome.PATCHED
         return Outcome.WARNED if self.warnings or self.notes else Outcome.ALLOWED
@@ -125,7 +125,9 @@ def decode(body: bytes) -> Request:
 def encode(request: Request, decision: Decision) -> bytes:
     response: Json = {"uid": request.uid, "allowed": decision.denial is None}
     if decision.denial:
-        response["status"] = {"code": 403, "reason": "Forbidden", "message": decision.denial}
+        # No `retryAfterSeconds`: client-go would then retry in silence, and overrun `--timeout`.
+        code, reason = (429, "TooManyRequests") if decision.retry else (403, "Forbidden")
+        response["status"] = {"code": code, "reason": reason, "message": decision.denial}
     if decision.warnings or decision.notes:
         response["warnings"] = fit([*decision.warnings, *decision.notes])
     if decision.patch:

@@ -112,6 +112,10 @@ class Backends:
         by_family = [entrances & working for _, working in self._by_family(hosts)]
         return min(by_family, key=int.bit_count, default=0)
 
+    def able(self, nodes: Bits) -> Bits:
+        """Those of the nodes that are not ruled out by hosting no working endpoint."""
+        return nodes & self.hosts.any_working if self.local and not self.stand_in else nodes
+
     def reachable(self, hosts: Hosts, gone: Bits = 0) -> bool:
         """Whether any node could pass a request on to a working endpoint, in every family."""
         if not self._slices or self.stand_in:

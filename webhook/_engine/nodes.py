@@ -16,8 +16,9 @@ from webhook._model.objects import Node
 from webhook._rules.filters import NodeFilter
 from webhook._rules.hashing import hash_line, hash_lines
 from webhook._rules.marks import Mark, Marks, marks_of
-from webhook._rules.reasons import ENDS_MEMBERSHIP, Reason
+from webhook._rules.reasons import ENDS_MEMBERSHIP, Reason, taints_among
 from webhook._rules.selectors import Selector
+from webhook._rules.settings import RuleSettings
 
 Bits = int
 T = TypeVar("T")
@@ -33,10 +34,13 @@ class Standing(Struct, frozen=True, gc=False):
     available: bool = False  # eligible, as far as the node itself goes
     alive: bool = False  # as last reported, with no grace
     marks: Marks = frozenset()
+    removing: bool = False  # it has a removal taint, whether or not that is a reason
 
     @classmethod
-    def of(cls, node: Node, reasons: tuple[Reason, ...]) -> "Standing":
-        return cls(ENDS_MEMBERSHIP.isdisjoint(reasons), not reasons, node.alive, marks_of(node))
+    def of(cls, node: Node, reasons: tuple[Reason, ...], rules: RuleSettings) -> "Standing":
+        removing = bool(node.taints and taints_among(node, rules.removal_taints))
+        member = ENDS_MEMBERSHIP.isdisjoint(reasons)
+        return cls(member, not reasons, node.alive, marks_of(node), removing)
 
 
 GONE = Standing()
@@ -48,6 +52,7 @@ class NodeIndex:
         self.members: Bits = 0
         self.available: Bits = 0
         self.alive: Bits = 0
+        self.removing: Bits = 0
         self.marked = dict.fromkeys(Mark, 0)
         self.standings: dict[str, Standing] = {}
         self.schemes: Counter[str] = Counter()  # of the nodes' provider IDs
@@ -91,6 +96,7 @@ class NodeIndex:
         self.members = with_bit(self.members, bit, standing.member)
         self.available = with_bit(self.available, bit, standing.available)
         self.alive = with_bit(self.alive, bit, standing.alive)
+        self.removing = with_bit(self.removing, bit, standing.removing)
         for mark in standing.marks ^ self.standings.get(name, GONE).marks:
             self.marked[mark] ^= bit
         self.entrances.cache_clear()

@@ -9,7 +9,7 @@ from webhook._engine.backends import Backends
 from webhook._engine.index import Index
 from webhook._engine.nodes import GONE, NodeIndex, Standing
 from webhook._engine.observers import Observer, Observers
-from webhook._engine.plans import Covered, Plan, resolve, trimmed
+from webhook._engine.plans import Covered, Plan, Unreadable, resolve, trimmed
 from webhook._engine.sets import Pool, Sets, View
 from webhook._engine.surroundings import ClusterFacts
 from webhook._model import resources
@@ -34,6 +34,7 @@ class Snapshot:
         self.pools: dict[NodeFilter, Pool] = {}
         self.hosted: Index[str, Key] = Index()  # node -> covered Services with an endpoint there
         self.stand_ins: set[Key] = set()  # Services that a proxy on every node answers for
+        self.unreadable: set[Key] = set()  # Services whose nodes cannot be worked out
         self.dns_requests: Index[str, Key] = Index()  # DNS name -> Services that ask for it
         self._graced: set[str] = set()
         self._slices_by_service: Index[Key, Key] = Index()
@@ -91,7 +92,7 @@ class Snapshot:
         return node_reasons(node, self.rules, graced=graced)
 
     def standing(self, node: Node | None) -> Standing:
-        return Standing.of(node, self.node_reasons(node)) if node else GONE
+        return Standing.of(node, self.node_reasons(node), self.rules) if node else GONE
 
     def _change_node(self, name: str, new: Node | None, *, graced: bool) -> None:
         old, was = self.nodes.get(name), self.index.standings.get(name, GONE)
@@ -213,6 +214,9 @@ class Snapshot:
         old_sets, new_sets = old.sets if old else None, new.sets if new else None
         self.dns_requests.remove(_dns_names(old), key)
         self.dns_requests.add(_dns_names(new), key)
+        self.unreadable.discard(key)
+        if new and isinstance(new.plan, Unreadable):
+            self.unreadable.add(key)
         if not (old_sets and new_sets and old_sets.backends is new_sets.backends):
             self.hosted.remove(old_sets.backends.by_node if old_sets else (), key)
             self.hosted.add(new_sets.backends.by_node if new_sets else (), key)

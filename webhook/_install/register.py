@@ -31,11 +31,11 @@ _MATCH_CONDITIONS_SINCE = (1, 28)
 
 
 async def register(
-    client: Client, *, url: str, namespace: str, report: Callable[[str], None]
+    client: Client, *, url: str, namespace: str, guard: bool, report: Callable[[str], None]
 ) -> None:
     version = (await client.request("GET", "/version")).json()["gitVersion"]
     release = tuple(map(int, re.findall(r"\d+", version)[:2]))
-    for resource, manifest in shipped(namespace):
+    for resource, manifest in shipped(namespace, guard=guard):
         metadata = manifest["metadata"]
         path = resource.path(metadata.get("namespace", ""), metadata["name"])
         if resource is resources.NAMESPACES:
@@ -58,8 +58,18 @@ async def register(
         report(f"{resource.kind.lower()}/{metadata['name']} applied")
 
 
-def shipped(namespace: str) -> Iterator[tuple[Resource, Json]]:
+def shipped(namespace: str, *, guard: bool) -> Iterator[tuple[Resource, Json]]:
     """What `register` applies, in order."""
+    if guard:
+        [guard_hooks] = _read("components/guard/webhook.yaml", namespace)
+    for name in (*_FILES, *["components/guard/rbac.yaml"] * guard):
+        for manifest in _read(name, namespace):
+            if guard and manifest["kind"] == guard_hooks["kind"]:
+                manifest["webhooks"] += guard_hooks["webhooks"]
+            yield _KINDS[manifest["kind"]], manifest
+
+
+def _read(name: str, namespace: str) -> list[Json]:
     package = Path(__file__).parents[1]
     # A wheel carries a copy of the manifests; an editable install reads the checkout's.
     root = (
@@ -67,9 +77,6 @@ def shipped(namespace: str) -> Iterator[tuple[Resource, Json]]:
         if (package / "_manifests").is_dir()
         else package.parent / "manifests"
     )
-    for name in _FILES:
-        text = (root / name).read_text()
-        # Quoted, or YAML would read a namespace called "123" as a number.
-        text = re.sub(f'"?{names.NAMESPACE}"?', f'"{namespace}"', text)
-        for manifest in filter(None, yaml.safe_load_all(text)):
-            yield _KINDS[manifest["kind"]], manifest
+    # Quoted, or YAML would read a namespace called "123" as a number.
+    text = re.sub(f'"?{names.NAMESPACE}"?', f'"{namespace}"', (root / name).read_text())
+    return list(filter(None, yaml.safe_load_all(text)))

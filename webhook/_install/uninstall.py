@@ -33,7 +33,7 @@ async def uninstall(cleaner: Cleaner, clock: Clock) -> None:
     await cleaner.delete(resources.SECRETS, Key(namespace, names.TLS_SECRET))
     for lease in _LEASES:
         await cleaner.delete(resources.LEASES, Key(namespace, lease))
-    for resource, manifest in shipped(namespace):
+    for resource, manifest in shipped(namespace, guard=True):
         if resource in (resources.SERVICE_ACCOUNTS, *resources.RBAC):
             key = Key(manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"])
             await cleaner.delete(resource, key, only_if_ours=True)  # and not Helm's

@@ -11,6 +11,8 @@ _LABEL = pointer("labels", names.EXCLUDE_LABEL)
 
 class Owner(StrEnum):
     GATE = names.GATE_VALUE
+    DRAIN = names.DRAIN_VALUE
+    MANUAL = names.MANUAL_VALUE
 
     @property
     def selector(self) -> str:

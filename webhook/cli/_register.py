@@ -7,7 +7,7 @@ import click
 
 from webhook._rules.text import quoted
 from webhook.cli._cluster import with_cluster
-from webhook.cli._options import credentials, option, own_namespace, parsed_by
+from webhook.cli._options import credentials, guard_drains, option, own_namespace, parsed_by
 
 
 def _url(text: str) -> str:
@@ -25,14 +25,19 @@ def _url(text: str) -> str:
     required=True,
     help="Where the API server will find `nodeward serve`: https://HOST:PORT.",
 )
+@guard_drains
 @credentials
 @own_namespace
-def register(url: str, kubeconfig: str | None, context: str | None, namespace: str) -> None:
+def register(
+    url: str, guard_drains: bool, kubeconfig: str | None, context: str | None, namespace: str
+) -> None:
     """Point a cluster at a server that runs outside it.
 
     Applies the shipped namespace, RBAC, CRD and webhook configurations. Repeatable.
     """
     from webhook._install.register import register as apply
 
-    work = functools.partial(apply, url=url, namespace=namespace, report=click.echo)
+    work = functools.partial(
+        apply, url=url, namespace=namespace, guard=guard_drains, report=click.echo
+    )
     with_cluster(kubeconfig, context, work)

@@ -30,6 +30,12 @@ class Exemptions:
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
 
+    def list_user(self, user: User) -> bool:
+        """Without the built-in ones, which include the autoscalers that the guard is there for."""
+        return _matches(user.username, self.users) or any(
+            _matches(group, self.groups) for group in user.groups or ()
+        )
+
     def cover(self, user: User, node: Node, now: float) -> bool:
         return (
             allows_disruption(node, now)

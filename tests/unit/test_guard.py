@@ -1,0 +1,345 @@
+"""The guard's decisions, with its default delays, on virtual time."""
+
+import asyncio
+import random
+
+import pytest
+
+from tests.support import naive
+from tests.support.contexts import on_virtual_time
+from tests.support.drains import SINCE, Replica, World
+from tests.support.objects import EXCLUDE, conditions, daemon_set, node, pod_name, service, taints
+from webhook._kube.errors import ApiError
+
+DELAY, MAX_HOLD = 30, 600
+AUTOSCALER = "ToBeDeletedByClusterAutoscaler"
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+def balancer(name="web", **options):
+    return service(name, "LoadBalancer", **options)
+
+
+async def settled(*manifests, nodes=3, hosts, flags=()):
+    """A world whose one replica has led for longer than the delay."""
+    world = World(*(node(f"n{n + 1}") for n in range(nodes)), *manifests)
+    for name, placed in hosts.items():
+        world.host(name, *placed.split())
+    replica = Replica(world, *flags, leads=True)
+    await asyncio.sleep(DELAY + 1)
+    return world, replica
+
+
+def cordon(world, name, on=True):
+    world.edit(name, spec={"unschedulable": on})
+
+
+async def held_for(replica, owner, host, **options):
+    """The whole seconds until an eviction is admitted, and the last refusal and the warnings."""
+    started, refusal = now(), ""
+    while not (answer := await replica.evict(pod_name(owner, host), **options))["allowed"]:
+        assert answer["status"].keys() == {"code", "reason", "message"}
+        assert answer["status"]["code"] == 429
+        refusal = answer["status"]["message"]
+        await asyncio.sleep(0.25)
+    return int(now() - started), refusal, answer.get("warnings", [])
+
+
+@on_virtual_time
+async def test_a_node_is_excluded_then_held_for_the_delay_and_comes_back():
+    world, replica = await settled(balancer(), hosts={"web": "n1 n2"})
+    assert await held_for(replica, "web", "n1") == (0, "", [])
+    cordon(world, "n1")
+    await asyncio.sleep(100)
+    assert (world.label("n1"), world.since("n1")) == (None, None)
+
+    first = (await replica.evict(pod_name("web", "n1")))["status"]["message"]
+    assert first.startswith(
+        'node "n1" keeps its Pods for now: it is being taken out of load balancers, which then have'
+        " 30s to stop using it. To go ahead anyway: kubectl annotate --overwrite node n1"
+        " nodeward.io/allow-disruption=20"
+    )
+    seconds, last, warnings = await held_for(replica, "web", "n1")
+    assert (seconds, world.label("n1"), warnings) == (DELAY, "nodeward-drain", [])
+    assert "load balancers have 1s more to stop using it" in last
+
+    world.edit("n1", spec={"unschedulable": False}, status={"conditions": conditions("False")})
+    await asyncio.sleep(100)
+    assert world.label("n1") == "nodeward-drain"
+    world.edit("n1", status={"conditions": conditions()})
+    await asyncio.sleep(1)
+    assert (world.label("n1"), world.since("n1")) == (None, None)
+    assert world.reasons("n1") == ["NodeExcluded", "NodeIncluded"]
+
+
+@on_virtual_time
+async def test_a_drains_reviews_share_one_write_and_their_retries_make_no_call():
+    world, replica = await settled(balancer(), hosts={"web": "n2"})
+    world.pods |= (pods := {f"pod-{n}": "n1" for n in range(50)})
+    cordon(world, "n1")
+    before = world.calls
+    await asyncio.gather(*map(replica.evict, pods))
+    await asyncio.sleep(1)
+    assert world.calls - before == len(pods) + 4  # the node, the annotation, the label, an Event
+
+    before = world.calls
+    for _ in range(5):
+        assert not any(a["allowed"] for a in await asyncio.gather(*map(replica.evict, pods)))
+        await asyncio.sleep(5)
+    assert world.calls == before
+
+
+@on_virtual_time
+async def test_there_is_no_delay_if_no_service_heeds_the_label():
+    world, replica = await settled(service("web"), hosts={"web": "n1 n2"})
+    cordon(world, "n1")
+    assert (await held_for(replica, "web", "n1"), world.label("n1")) == (
+        (0, "", []),
+        "nodeward-drain",
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "user", "expected"),
+    [
+        ({"status": {"conditions": conditions("Unknown")}}, "someone", 0),
+        ({"spec": {"taints": taints("aws-node-termination-handler/spot-itn")}}, "someone", 0),
+        ({"metadata": {"annotations": {"nodeward.io/allow-disruption": "true"}}}, "someone", 0),
+        ({}, "robot-1", 0),
+        ({}, "system:serviceaccount:kube-system:cluster-autoscaler", DELAY),
+    ],
+    ids=["not ready", "unstoppable", "overridden", "exempt", "no built-in exemption"],
+)
+@on_virtual_time
+async def test_who_is_never_held_and_is_excluded_all_the_same(change, user, expected):
+    flags = ["--exempt-user=robot-*"]
+    world, replica = await settled(balancer(), hosts={"web": "n1 n2"}, flags=flags)
+    cordon(world, "n1")
+    world.edit("n1", **change)
+    assert (await held_for(replica, "web", "n1", user=user))[0] == expected
+    await asyncio.sleep(1)
+    assert world.label("n1") == "nodeward-drain"
+
+
+@on_virtual_time
+async def test_a_node_that_has_only_just_come_is_waited_for():
+    world, replica = await settled(balancer(), nodes=1, hosts={"web": "n1"})
+    world.store(node("n2"))
+    cordon(world, "n1")
+    answer = await replica.evict(pod_name("web", "n1"))
+    assert "and one that has only just begun to serve" in answer["status"]["message"]
+    assert (await held_for(replica, "web", "n1"))[0] == 2 * DELAY
+    assert world.reasons("n1") == ["ExclusionWaiting", "NodeExcluded"]
+
+
+@pytest.mark.parametrize("enforce", [False, True])
+@on_virtual_time
+async def test_a_minimum_that_cannot_be_met_holds_only_under_enforce_and_not_for_ever(enforce):
+    world, replica = await settled(
+        balancer(min_eligible_nodes="99"),
+        node("n4", {EXCLUDE: "nodeward-manual"}),  # its return would not meet the minimum either
+        hosts={"web": "n1 n2"},
+        flags=["--enforce"] * enforce,
+    )
+    cordon(world, "n1")
+    first = await replica.evict(pod_name("web", "n1"))
+    assert (
+        "minimum of 99: add a node. It waits for at most 10m" in first["status"]["message"]
+    ) == enforce
+    seconds, _, warnings = await held_for(replica, "web", "n1")
+    assert seconds == pytest.approx(DELAY + MAX_HOLD * enforce, abs=1)
+    assert warnings == [
+        'draining node "n1": Service shop/web has 2 other settled nodes, below its minimum of 99'
+    ]
+    assert world.reasons("n1") == ["ExclusionWaiting", "HoldExpired"] * enforce + ["NodeExcluded"]
+
+
+@on_virtual_time
+async def test_a_local_service_that_is_short_is_told_to_add_a_replica():
+    local = balancer(local=True, min_eligible_nodes="2")
+    world, replica = await settled(local, hosts={"web": "n1 n2"}, flags=["--enforce"])
+    cordon(world, "n1")
+    answer = await replica.evict(pod_name("web", "n1"))
+    assert "below its minimum of 2: add a replica" in answer["status"]["message"]
+
+
+@on_virtual_time
+async def test_a_service_with_nowhere_to_go_outranks_one_whose_pods_can_move():
+    world, replica = await settled(
+        *(balancer(name, local=True) for name in ("one", "agent")),
+        daemon_set("agent"),
+        balancer(),
+        hosts={"web": "n1 n2", "one": "n1", "agent": "n1"},
+    )
+    cordon(world, "n1")
+    seconds, _, [warning] = await held_for(replica, "web", "n1")
+    await asyncio.sleep(1)
+    assert (seconds, world.label("n1"), world.reasons("n1")) == (0, None, ["ExclusionSkipped"])
+    assert "shop/agent has no other settled node, so the node stays" in warning
+
+
+@on_virtual_time
+async def test_a_restart_lengthens_the_delay_but_not_the_limit():
+    flags = ["--enforce"]
+    world, replica = await settled(balancer(), hosts={"web": "n1 n2"}, flags=flags)
+    cordon(world, "n1")
+    await replica.evict(pod_name("web", "n1"))
+    await asyncio.sleep(20)
+    replica.stop()
+    replica = Replica(world, *flags, leads=True)
+    assert (await held_for(replica, "web", "n1"))[0] == DELAY
+
+    world.store(balancer(min_eligible_nodes="9"))
+    await asyncio.sleep(400)
+    replica.stop()
+    replica = Replica(world, *flags, leads=True)
+    assert (await held_for(replica, "web", "n1"))[0] == pytest.approx(MAX_HOLD - 450, abs=2)
+
+
+@pytest.mark.parametrize("stamp", ["2999-01-01T00:00:00Z", "soon", ""])
+@on_virtual_time
+async def test_a_forged_start_does_not_make_a_hold_endless(stamp):
+    short = balancer(min_eligible_nodes="9")
+    world, replica = await settled(short, hosts={"web": "n1 n2"}, flags=["--enforce"])
+    world.edit("n1", spec={"unschedulable": True}, metadata={"annotations": {SINCE: stamp}})
+    assert (await held_for(replica, "web", "n1"))[0] == pytest.approx(MAX_HOLD + DELAY, abs=1)
+
+
+@on_virtual_time
+async def test_a_label_that_cannot_be_set_holds_no_drain_for_long():
+    world, replica = await settled(balancer(), hosts={"web": "n1 n2"})
+    world.refusal = ApiError(403, "a policy forbids it")
+    cordon(world, "n1")
+    seconds, _, [warning] = await held_for(replica, "web", "n1")
+    assert (seconds, "nodeward has failed to take it out" in warning) == (45, True)
+
+
+@on_virtual_time
+async def test_a_stale_view_holds_nothing():
+    world, replica = await settled(balancer(), hosts={"web": "n1 n2"})
+    cordon(world, "n1")
+    assert not (await replica.evict(pod_name("web", "n1")))["allowed"]
+    replica.context.caches.current = False
+    assert (await held_for(replica, "web", "n1"))[0] == 0
+
+
+@on_virtual_time
+async def test_as_few_nodes_as_it_takes_come_back_when_the_last_other_dies():
+    world, _ = await settled(balancer(), hosts={"web": "n1 n2 n3"})
+    for name in ("n1", "n2"):
+        world.edit(name, spec={"taints": taints("cloud.google.com/impending-node-termination")})
+    await asyncio.sleep(1)
+    assert list(map(world.label, ["n1", "n2"])) == ["nodeward-drain"] * 2
+    world.edit("n3", status={"conditions": conditions("Unknown")})
+    await asyncio.sleep(100)
+    assert list(map(world.label, ["n1", "n2"])) == [None, "nodeward-drain"]
+
+
+@on_virtual_time
+async def test_the_last_working_endpoint_gets_a_warning_on_any_node():
+    _, replica = await settled(balancer(), hosts={"web": "n1"})
+    pod = pod_name("web", "n1")
+    assert (await replica.evict(pod))["warnings"] == [
+        f"Service shop/web would have no serving nodes: Pod {pod} is its last working endpoint"
+    ]
+
+
+class Storm:
+    """Random drains, deaths and restarts, with a scheduler that replaces evicted Pods."""
+
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.names = [f"n{n}" for n in range(rng.randrange(2, 7))]
+        self.flags = ["--enforce"] * (seed % 2)
+        self.hosts = {f"s{n}": set(rng.sample(self.names, rng.choice([1, 2, 2]))) for n in range(4)}
+        self.world = World(*(node(n, {"pool": rng.choice(["edge", "x"])}) for n in self.names))
+        for name, hosts in self.hosts.items():
+            options = rng.choice([{}, {"min_eligible_nodes": "2"}, {"node_selector": "pool=edge"}])
+            manifest = balancer(name, local=rng.random() < 0.5, **options)
+            manifest["spec"]["ipFamilies"] = ["IPv4"]
+            self.world.store(manifest)
+            self.world.host(name, *sorted(hosts))
+        self.world.on_exclusion = self.check_exclusion
+        self.exclusions, self.outages, self.holds = 0, [], []
+        self.disturbed = -1.0  # when a node last died or a Pod last went
+
+    def check_exclusion(self, name):
+        self.exclusions += 1
+        # Nobody can know of a death that their watch has not delivered. The rescue is for that.
+        if now() - self.disturbed > 0.5:
+            now_serving = naive.recompute(self.world.objects.values())
+            self.outages += [s for s, sets in now_serving.items() if sets["serving"] == {name}]
+
+    def start_replica(self):
+        return Replica(self.world, *self.flags, lag=self.rng.choice([0, 0.3]))
+
+    async def restart_replicas(self):
+        leader, follower = self.start_replica(), self.start_replica()
+        while True:
+            leader.lead()
+            await asyncio.sleep(self.rng.uniform(60, 900))
+            leader.stop()
+            leader, follower = follower, self.start_replica()
+            await asyncio.sleep(15)
+
+    async def evict(self, owner, name):
+        started = now()
+        while True:
+            replica = self.rng.choice(self.world.replicas)
+            if (await replica.evict(pod_name(owner, name)))["allowed"]:
+                break
+            await asyncio.sleep(5)
+        self.holds.append(now() - started)
+        self.place(owner, self.hosts[owner] - {name})
+
+    def place(self, owner, hosts):
+        self.hosts[owner], self.disturbed = hosts, now()
+        self.world.host(owner, *sorted(hosts))
+
+    async def schedule(self):
+        while True:
+            await asyncio.sleep(self.rng.uniform(5, 40))
+            owner = self.rng.choice(list(self.hosts))
+            name = self.rng.choice(self.names)
+            if (
+                len(self.hosts[owner]) < 2
+                and not self.world.objects["Node", name]["spec"]["unschedulable"]
+            ):
+                self.place(owner, self.hosts[owner] | {name})
+
+    async def live(self, name):
+        rng, world = self.rng, self.world
+        for _ in range(3):
+            await asyncio.sleep(rng.choice([40, 40, rng.uniform(0, 600)]))
+            if rng.random() < 0.8:
+                tainted = taints(*rng.choice([[], [], [AUTOSCALER], ["karpenter.sh/disrupted"]]))
+                world.edit(name, spec={"unschedulable": True, "taints": tainted})
+                here = [owner for owner, hosts in self.hosts.items() if name in hosts]
+                await asyncio.gather(*(self.evict(owner, name) for owner in here))
+            self.disturbed = now()
+            world.edit(name, status={"conditions": conditions("Unknown")})
+            await asyncio.sleep(rng.uniform(5, 60))
+            world.edit(name, status={"conditions": conditions()})
+            world.edit(name, spec={"unschedulable": False, "taints": []})
+            await asyncio.sleep(20)  # with no leader for a while, the label is still there
+
+
+@pytest.mark.parametrize("seed", range(16))
+@on_virtual_time
+async def test_no_last_node_is_excluded_and_every_hold_ends(seed):
+    storm = Storm(seed)
+    background = [asyncio.create_task(job()) for job in (storm.restart_replicas, storm.schedule)]
+    await asyncio.gather(*map(storm.live, storm.names))
+    await asyncio.sleep(20)
+    assert not any(task.done() for task in background)
+    assert not any(+replica.context.errors for replica in storm.world.replicas)
+
+    assert storm.outages == []
+    assert max(storm.holds) <= MAX_HOLD + DELAY + 6  # and one retry
+    assert storm.exclusions > 0
+    assert {(storm.world.label(name), storm.world.since(name)) for name in storm.names} == {
+        (None, None)
+    }

@@ -1,0 +1,162 @@
+"""Whether a node that is being drained can be taken out of load balancers now.
+
+Each Service that the node would serve, were it not for its label and taints, gets an outlook from
+the other nodes that it has. The gravest outlook decides for the node.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from msgspec import Struct
+
+from webhook._engine.losses import can_move
+from webhook._engine.nodes import Bits
+from webhook._engine.sets import Sets
+from webhook._engine.settling import Settling
+from webhook._engine.snapshot import Snapshot
+from webhook._model import names
+from webhook._model.objects import Key, Node
+from webhook._rules.marks import LABEL_MARKS, Mark
+from webhook._rules.text import counted
+
+_OUR_VALUES = (names.GATE_VALUE, names.DRAIN_VALUE, names.MANUAL_VALUE)
+
+
+class Outlook(IntEnum):
+    """What a Service's other nodes allow. A later one outranks an earlier."""
+
+    ENOUGH = 0  # enough are settled for its minimum
+    THIN = 1  # fewer than that, but at least one
+    PODS_MUST_MOVE = 2  # none, but its Pods can go to another node
+    ALONE = 3  # none, and nothing to wait for
+    HELP_IS_COMING = 4
+    SHORT = 5  # too few for a declared minimum, under `--enforce`
+
+    @property
+    def allows_exclusion(self) -> bool:
+        return self <= Outlook.THIN
+
+    @property
+    def waits(self) -> bool:
+        return not self.allows_exclusion and self is not Outlook.ALONE
+
+
+class Assessment(Struct, frozen=True, kw_only=True):
+    outlook: Outlook
+    # What makes it so. Unless the outlook is ENOUGH, this is a sentence that names a Service.
+    because: str = ""
+    serves: bool  # some Service would be served through the node
+    heeded: bool  # and the load balancer of some such Service follows the exclude label
+    moving: frozenset[Key] = frozenset()  # the Pods that must go before the node is excluded
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drains:
+    snapshot: Snapshot
+    enforce: bool
+    settling: Settling | None  # without a history, every serving node counts as settled
+
+    def assess(self, node: Node, *, patient: bool = True, excluding: Bits = 0) -> Assessment:
+        """`excluding` are nodes whose label of ours the snapshot does not show yet.
+
+        A node that is not `patient` waits for nothing, so its outlook is never one that waits.
+        """
+        index = self.snapshot.index
+        bit = index.bit(node.name)
+        going = bit | index.removing | index.marked[Mark.DELETING]
+        labelled = index.labelled.get(names.EXCLUDE_LABEL, {})
+        out_by_us = (excluding | sum(labelled.get(value, 0) for value in _OUR_VALUES)) & ~going
+        staying = ~(going | excluding | index.marked[Mark.EXCLUDE_LABEL])
+
+        # Nobody can tell which nodes an unreadable Service has, so it gets the delay at least.
+        serves = heeded = bool(self.snapshot.unreadable)
+        outlook, because, moving = Outlook.ENOUGH, "", set()
+        for services, sets in self._served_through(bit):
+            serves, heeded = True, heeded or not LABEL_MARKS.isdisjoint(sets.plan.selection.drops)
+            found, why = self._outlook(node, services[0], sets, staying, out_by_us, patient)
+            if found is Outlook.PODS_MUST_MOVE:
+                endpoints = sets.backends.by_node.get(node.name, ())
+                moving |= {Key(services[0].namespace, each.pod) for each in endpoints}
+            if found > outlook or (found is outlook and why < because):
+                outlook, because = found, why
+        if outlook.allows_exclusion and not index.members & index.alive & ~(bit | excluding):
+            outlook, because = Outlook.ALONE, "no other node could take traffic"
+        return Assessment(
+            outlook=outlook, because=because, serves=serves, heeded=heeded, moving=frozenset(moving)
+        )
+
+    def rescuer(self) -> tuple[str, Key] | None:
+        """A node that the guard has excluded and that a Service now needs, and that Service.
+
+        Of several, it is the one that would serve the most such Services.
+        """
+        index = self.snapshot.index
+        excluded = index.labelled.get(names.EXCLUDE_LABEL, {}).get(names.DRAIN_VALUE, 0)
+        votes: Counter[str] = Counter()
+        examples: dict[str, Key] = {}
+        for services, sets in self._served_through(excluded):
+            if sets.plan.minimum.is_outage(sets.tally):
+                unlabelled = index.entrances(sets.plan.selection.drops - LABEL_MARKS)
+                for name in index.names(
+                    sets.backends.able(sets.pool.selected & unlabelled & excluded)
+                ):
+                    votes[name] += len(services)
+                    examples.setdefault(name, services[0])
+        best = min(votes, key=lambda name: (-votes[name], name), default=None)
+        return (best, examples[best]) if best else None
+
+    def _served_through(self, nodes: Bits) -> Iterator[tuple[Sequence[Key], Sets]]:
+        """Services that fare alike and that these nodes could serve, with the sets of the first."""
+        snapshot = self.snapshot
+        nodes &= snapshot.index.alive
+        for pool in snapshot.pools.values():
+            if pool.selected & nodes:
+                for cohort, services in pool.cohorts.items():
+                    if cohort.reachable:
+                        yield services, snapshot.sets(services[0])
+        hosted = (snapshot.hosted[name] for name in snapshot.index.names(nodes))
+        for key in snapshot.stand_ins.union(*hosted):
+            sets = snapshot.sets(key)
+            if sets.plan.local and sets.backends.able(sets.pool.selected & nodes):
+                yield [key], sets
+
+    def _outlook(
+        self, node: Node, key: Key, sets: Sets, staying: Bits, out_by_us: Bits, patient: bool
+    ) -> tuple[Outlook, str]:
+        def serving(nodes: Bits) -> int:
+            return sets.backends.serving(nodes, sets.backends.hosts).bit_count()
+
+        minimum, settling = sets.plan.minimum, self.settling
+        others = sets.entrances & staying
+        settled = serving(others & settling.settled(key, sets) if settling else others)
+        if settled >= minimum.nodes:
+            return Outlook.ENOUGH, ""
+
+        has = f"Service {key} has {counted(settled, 'other settled node')}"
+        short = f"{has}, below its minimum of {minimum.nodes}"
+        alive = sets.pool.selected & sets.index.alive
+        movable = (
+            sets.plan.local and not sets.backends.stand_in and can_move(self.snapshot, key, node)
+        )
+        if patient:
+            arriving, returning = serving(others), serving(others | (alive & out_by_us))
+            expected = returning + (settling.missing_hosts(key) if settling else 0)
+            # Help that cannot reach the minimum is worth a wait only while there is no node at all.
+            if expected > settled and (expected >= minimum.nodes or not settled):
+                if arriving > settled:
+                    return (
+                        Outlook.HELP_IS_COMING,
+                        f"{has}, and one that has only just begun to serve",
+                    )
+                if returning > settled:
+                    return Outlook.HELP_IS_COMING, f"{has}, and waits for an excluded one to return"
+                return Outlook.HELP_IS_COMING, f"{has}, and waits for a Pod to be replaced"
+            if self.enforce and minimum.declared:
+                return Outlook.SHORT, f"{short}: add {'a replica' if movable else 'a node'}"
+        if settled:
+            return Outlook.THIN, short
+        if patient and movable and alive & ~sets.index.bit(node.name):
+            return Outlook.PODS_MUST_MOVE, f"Service {key} has no other node until its Pods move"
+        return Outlook.ALONE, f"Service {key} has no other settled node"
