@@ -239,6 +239,23 @@ async def test_as_few_nodes_as_it_takes_come_back_when_the_last_other_dies():
 
 
 @on_virtual_time
+async def test_the_leader_counts_a_label_before_its_watch_shows_it():
+    world = World(node("n1"), node("n2"), balancer())
+    world.host("web", "n1", "n2")
+    replica = Replica(world, leads=True, lag=0.3)
+    await asyncio.sleep(DELAY + 1)
+    excluded = []
+    world.on_exclusion = excluded.append
+    for name in ("n1", "n2"):
+        cordon(world, name)
+    await asyncio.gather(*(replica.evict(pod_name("web", name)) for name in ("n1", "n2")))
+    await asyncio.sleep(100)
+    assert excluded == ["n1"]
+    held = await replica.evict(pod_name("web", "n2"))
+    assert "waits for an excluded one to return" in held["status"]["message"]
+
+
+@on_virtual_time
 async def test_the_last_working_endpoint_gets_a_warning_on_any_node():
     _, replica = await settled(balancer(), hosts={"web": "n1"})
     pod = pod_name("web", "n1")

@@ -18,6 +18,8 @@ COMMANDS = (
     "status",
     "explain",
     "simulate",
+    "exclude",
+    "include",
     "demo",
     "sandbox",
 )
