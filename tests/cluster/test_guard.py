@@ -178,12 +178,12 @@ def test_the_label_follows_the_autoscalers_taint_and_goes_when_the_node_is_neede
 
 
 def test_neither_of_two_tainted_hosts_is_excluded(cluster, server):
-    tainted = [node(name, tainted=[AUTOSCALER]) for name in ("n4", "n5")]
-    given(cluster, balancer(local=True), *hosted("web", "n4", "n5"))
-    cluster.given(*tainted)
-    eventually(lambda: [traces(cluster, name) for name in ("n4", "n5")], [(None, True)] * 2)
-    cluster.settle()
-    assert labels(cluster) == [None] * 5
+    given(cluster, balancer(local=True), *hosted("web", "n1", "n2"))
+    wait_until_settled(cluster, "web", "n1")
+    for name in ("n1", "n2"):
+        taint(cluster, name, AUTOSCALER)
+    eventually(lambda: all(cluster.reasons(name, "default") for name in ("n1", "n2")))
+    assert [traces(cluster, name) for name in ("n1", "n2")] == [(None, True)] * 2
 
 
 def test_a_one_node_cluster_is_drained_with_no_label_and_no_hold(cluster, server):

@@ -47,7 +47,11 @@ def test_the_demo_does_what_it_says_and_the_readme_quotes_it(env):
     assert "The API server cleared the ingress itself" in result.stdout
     assert not list(Path(env["TMPDIR"]).iterdir())
     quoted = (ROOT / "README.md").read_text().split("```console\n")[1].split("```")[0]
-    assert set(quoted.splitlines()) <= set(result.stdout.splitlines())
+    # The README wraps a long line, and ends it with "..." where it leaves the rest out.
+    said = result.stdout.splitlines()
+    for line in quoted.replace("\n  ", " ").splitlines():
+        start, cut, _ = line.partition(" ...")
+        assert any(each.startswith(start) for each in said) if cut else line in said, line
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])

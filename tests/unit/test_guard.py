@@ -256,6 +256,17 @@ async def test_the_leader_counts_a_label_before_its_watch_shows_it():
 
 
 @on_virtual_time
+async def test_no_node_of_the_autoscalers_batch_is_excluded_before_the_rest_are_tainted():
+    world, _ = await settled(balancer(local=True), hosts={"web": "n1 n2"})
+    for name in ("n1", "n2"):
+        world.edit(name, spec={"taints": taints(AUTOSCALER)})
+        await asyncio.sleep(0.3)
+    await asyncio.sleep(100)
+    assert list(map(world.label, ["n1", "n2"])) == [None, None]
+    assert all(map(world.since, ["n1", "n2"]))
+
+
+@on_virtual_time
 async def test_the_last_working_endpoint_gets_a_warning_on_any_node():
     _, replica = await settled(balancer(), hosts={"web": "n1"})
     pod = pod_name("web", "n1")

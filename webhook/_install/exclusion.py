@@ -1,6 +1,5 @@
 """Taking a node out of load balancers by hand, and putting it back. No server is involved."""
 
-
 from webhook._kube.client import MERGE_PATCH, Client
 from webhook._kube.errors import ConflictError
 from webhook._model import names

@@ -11,10 +11,17 @@ from webhook._model.resources import (
     PODS,
     SERVICES,
     Json,
+    Resource,
 )
 from webhook._sandbox.api import Api
 
 DOMAIN = "example.com"
+_REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
+# With no grace period an evicted Pod goes at once, and does not wait for a kubelet.
+_POD_SPEC: Json = {
+    "containers": [{"name": "main", "image": "main"}],
+    "terminationGracePeriodSeconds": 0,
+}
 
 # Enough for the API server to store what external-dns would read.
 DNS_ENDPOINT_CRD = CRDS.new(
@@ -78,6 +85,7 @@ def load(api: Api) -> None:
     }
     _service(api, "shop", "api", "NodePort", 30443, on="worker-1", annotations=on_the_edge)
     _service(api, "shop", "web", "LoadBalancer", 30080, on="worker-2", ingress="203.0.113.10")
+    _pod(api, "shop", "web", "web-2", on="edge-3", address="10.244.1.2")
     _service(
         api,
         "shop",
@@ -119,9 +127,24 @@ def _service(
         status = {"status": {"loadBalancer": {"ingress": [{"ip": ingress}]}}}
         api.call("PATCH", f"{SERVICES.path(namespace, name)}/status", status)
 
-    pod = PODS.new(metadata, spec={"nodeName": on, "containers": [{"name": name, "image": name}]})
-    api.call("POST", PODS.path(namespace), pod)
-    address = f"10.244.0.{node_port % 250}"
+    # Nothing here acts on a ReplicaSet, but `kubectl drain` wants every Pod to have an owner.
+    template = {"metadata": {"labels": labels}, "spec": _POD_SPEC}
+    owner = _REPLICA_SETS.new(
+        metadata, spec={"selector": {"matchLabels": labels}, "template": template}
+    )
+    api.call("POST", _REPLICA_SETS.path(namespace), owner)
+    _pod(api, namespace, name, f"{name}-1", on=on, address=f"10.244.0.{node_port % 250}")
+
+
+def _pod(api: Api, namespace: str, app: str, name: str, *, on: str, address: str) -> None:
+    uid = api.get(_REPLICA_SETS.path(namespace, app))["metadata"]["uid"]
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": uid}
+    metadata = {
+        "name": name,
+        "labels": {"app": app},
+        "ownerReferences": [owner | {"controller": True}],
+    }
+    api.call("POST", PODS.path(namespace), PODS.new(metadata, spec=_POD_SPEC | {"nodeName": on}))
     running = {
         "phase": "Running",
         "podIP": address,

@@ -15,6 +15,8 @@ from webhook._sandbox.programs import control_plane_programs
 
 SERVE_FLAGS = (
     "--enforce",
+    "--guard-drains",
+    "--traffic-delay=3s",
     "--gate-joining-nodes",
     f"--dns-domain={sample.DOMAIN}",
     "--load-balancer-interval=0s",
@@ -83,7 +85,7 @@ def is_reviewed(api: Api) -> bool:
 
 def _start_nodeward(plane: ControlPlane) -> Process:
     address = f"{LOOPBACK}:{free_port()}"
-    registered = plane.run("nodeward", "register", f"--url=https://{address}")
+    registered = plane.run("nodeward", "register", f"--url=https://{address}", "--guard-drains")
     if registered.returncode:
         raise NodewardError(f"nodeward register failed: {registered.stderr.strip()}")
     kubeconfig = plane.write_kubeconfig(names.NAME, plane.service_account_token())

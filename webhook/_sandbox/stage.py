@@ -28,8 +28,9 @@ class Stage:
     ) -> str:
         """Show a command and its output, which must hold each of `expected`."""
         self._show(f"$ {command}", "cyan")
-        result = self.sandbox.plane.run(*shlex.split(command), stdin=stdin)
-        output = result.stderr + result.stdout
+        # One stream, so that a warning stands where it came.
+        result = self.sandbox.plane.run("sh", "-c", f"exec {command} 2>&1", stdin=stdin)
+        output = result.stdout
         for line in output.splitlines():
             self._show(line, "yellow" if line.startswith("Warning:") else None)
         if result.returncode != exit_code:

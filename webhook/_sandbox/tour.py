@@ -12,16 +12,13 @@ _RECORDS = (
     "kubectl -n shop get dnsendpoint api -o jsonpath="
     """'{range .spec.endpoints[*]}{.dnsName} {.recordType} {.targets}{"\\n"}{end}'"""
 )
-_NEW_NODE = (
-    "kubectl get node worker-3 -o custom-columns=NAME:.metadata.name,"
-    "EXCLUDE:'.metadata.labels." + names.EXCLUDE_LABEL.replace(".", r"\.") + "'"
-)
 
 
 def give_tour(sandbox: Sandbox) -> None:
     stage = Stage(sandbox)
     for scene in (
         _cluster,
+        _guarded_drain,
         _dry_run,
         _karpenter,
         _relabel,
@@ -43,9 +40,32 @@ def _events(namespace: str, name: str, reason: str) -> str:
     )
 
 
+def _exclude_label(node: str) -> str:
+    label = names.EXCLUDE_LABEL.replace(".", r"\.")
+    columns = f"NAME:.metadata.name,EXCLUDE:'.metadata.labels.{label}'"
+    return f"kubectl get node {node} -o custom-columns={columns}"
+
+
 def _cluster(stage: Stage) -> None:
     stage.step("Six nodes, and five Services whose traffic enters through them")
     stage.run("nodeward status -A", "shop/checkout", "current")
+
+
+def _guarded_drain(stage: Stage) -> None:
+    stage.step("A plain drain waits until the node is out of its load balancers")
+    # nodeward has only just started, and trusts a node that it has seen serving for the delay.
+    rehearsal = ("kubectl", "drain", "edge-3", "--dry-run=server")
+    stage.sandbox.wait_for(
+        "the other nodes to settle",
+        lambda: "being taken out" in stage.sandbox.plane.run(*rehearsal).stderr,
+    )
+    with stage.hashes({"shop/api": 2, "shop/web": 4, "shop/legacy": 4}):
+        stage.run("kubectl drain edge-3", "keeps its Pods for now", "node/edge-3 drained")
+    stage.run(_exclude_label("edge-3"), names.DRAIN_VALUE)
+    stage.say("An uncordon puts it back.")
+    with stage.hashes({"shop/api": 3, "shop/web": 5, "shop/legacy": 5}):
+        stage.run("kubectl uncordon edge-3", "uncordoned")
+    stage.run_once_true(_exclude_label("edge-3"), "<none>")
 
 
 def _dry_run(stage: Stage) -> None:
@@ -84,10 +104,9 @@ def _what_if(stage: Stage) -> None:
 
 
 def _denial(stage: Stage) -> None:
-    stage.step("shop/api declares a minimum of 2, so --enforce denies this cordon")
+    stage.step("shop/api declares a minimum of 2, so --enforce denies this delete")
     with stage.hashes({}):
-        # kubectl reports a refused cordon, and exits with 0 all the same.
-        stage.run("kubectl cordon edge-2", "denied the request", "below its minimum of 2")
+        stage.run("kubectl delete node edge-2", "denied the request", "minimum of 2", exit_code=1)
 
 
 def _join(stage: Stage) -> None:
@@ -95,12 +114,12 @@ def _join(stage: Stage) -> None:
     joining = sample.node("worker-3", 23, "general", "c", ready=False)
     with stage.hashes({}):
         stage.run("kubectl create -f -", "created", stdin=json.dumps(joining))
-        stage.run(_NEW_NODE, names.GATE_VALUE)
+        stage.run(_exclude_label("worker-3"), names.GATE_VALUE)
     stage.say("There is no kubelet here, so the demo now reports the node Ready.")
     with stage.hashes({"shop/web": 5, "shop/legacy": 5}):
         ready = {"status": {"conditions": sample.ready_condition(True)}}
         stage.sandbox.plane.api.call("PATCH", f"{NODES.path(name='worker-3')}/status", ready)
-        stage.run_once_true(_NEW_NODE, "<none>")
+        stage.run_once_true(_exclude_label("worker-3"), "<none>")
 
 
 def _last_node(stage: Stage) -> None:

@@ -20,6 +20,7 @@ from webhook._model import names
 from webhook._model.objects import Node, is_pending
 from webhook._model.resources import NODES
 from webhook._rules import leaving
+from webhook._rules.reasons import taints_among
 from webhook._runtime.context import Context
 from webhook._runtime.recorder import EventReason
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
@@ -29,11 +30,14 @@ log = logging.getLogger(__name__)
 
 # While a node is leaving, nodes settle and holds run out with no event to say so.
 _TICK = 0.5
+# The autoscaler taints a batch of nodes within moments, and any resync of a cloud load balancer
+# drops all that have its taint. So the first is not excluded before the rest can have been seen.
+_AUTOSCALER_BATCH = 1.0
 
 
 @dataclass
 class _Progress:
-    uid: str
+    began: float
     # The version that our last write built on, while the watch has yet to show what came of it.
     written_on: str | None = None
     excluding: bool = False  # that write sets the label
@@ -61,7 +65,7 @@ class Excluder(Observer):
         if old and not (new and new.uid == old.uid):
             self._nodes.pop(old.name, None)
         if new and self._concerns_us(new):
-            self._nodes.setdefault(new.name, _Progress(new.uid))
+            self._nodes.setdefault(new.name, _Progress(self._context.clock.monotonic()))
         if self._nodes:
             self._woken.set()
 
@@ -141,7 +145,11 @@ class Excluder(Observer):
                 note = f"Its drain goes on after --max-hold, although {found.because}"
                 self._tell(node, EventReason.HOLD_EXPIRED, note)
 
-        if label is None:
+        batch_is_open = (
+            taints_among(node, [names.AUTOSCALER_TAINT])
+            and self._context.clock.monotonic() < progress.began + _AUTOSCALER_BATCH
+        )
+        if label is None and not batch_is_open:
             found = self._assess(node, departures, patient=patient and not unstoppable)
             if found.outlook.allows_exclusion:
                 if await self._write(node, label=names.DRAIN_VALUE):
