@@ -61,6 +61,21 @@ def test_the_charts_defaults_are_the_servers():
     ]
     assert values["certificates"]["lifetime"] == defaults["cert_lifetime"]
     assert values["dns"]["maxTargets"] == defaults["dns_max_targets"]
+    assert values["guard"]["trafficDelay"] == defaults["traffic_delay"]
+    assert values["guard"]["maxHold"] == defaults["max_hold"]
+
+
+def test_the_chart_offers_the_providers_that_serve_takes():
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    (flag,) = (p for p in serve.params if "--provider" in p.opts)
+    assert set(schema["properties"]["provider"]["enum"]) == {"", *flag.type.choices}
+
+
+@pytest.mark.parametrize("example", sorted(p.name for p in (ROOT / "manifests/examples").iterdir()))
+def test_serve_takes_the_flags_of_each_platform(example):
+    file = ROOT / "manifests/examples" / example
+    guard = yaml.safe_load(file.read_text()).get("guard", {})
+    assert parsed(rendered(f"--values={file}"))["guard_drains"] == guard.get("enabled", False)
 
 
 def test_values_become_flags_that_serve_takes(tmp_path):
@@ -159,6 +174,8 @@ def test_guard_provider_and_dns_values_become_flags():
     plain, changed = rendered(), rendered(f"--set={','.join(flags)}")
     before, after = (set(pod(each)["containers"][0]["args"]) for each in (plain, changed))
     assert after - before == set(flags.values())
+    before_parsed, after_parsed = parsed(plain), parsed(changed)
+    assert sum(before_parsed[key] != after_parsed[key] for key in after_parsed) == len(flags)
     assert len(before) == 6  # the command, its namespace, three addresses and the log format
 
 
