@@ -366,7 +366,7 @@ async def test_no_last_node_is_excluded_and_every_hold_ends(seed):
     assert not any(+replica.context.errors for replica in storm.world.replicas)
 
     assert storm.outages == []
-    assert max(storm.holds) <= MAX_HOLD + DELAY + 6  # and one retry
+    assert 0.1 < max(storm.holds) <= MAX_HOLD + DELAY + 6  # and one retry
     assert storm.exclusions > 0
     assert {(storm.world.label(name), storm.world.since(name)) for name in storm.names} == {
         (None, None)

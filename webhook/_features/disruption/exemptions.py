@@ -32,8 +32,8 @@ class Exemptions:
 
     def list_user(self, user: User) -> bool:
         """Without the built-in ones, which include the autoscalers that the guard is there for."""
-        return _matches(user.username, self.users) or any(
-            _matches(group, self.groups) for group in user.groups or ()
+        return matches_any(user.username, self.users) or any(
+            matches_any(group, self.groups) for group in user.groups or ()
         )
 
     def cover(self, user: User, node: Node, now: float) -> bool:
