@@ -16,6 +16,10 @@ from webhook._rules.text import quoted
 ANNOTATION = names.PREFIX + "settings"
 
 
+class UnreadableSettingsError(KubeError):
+    """The Lease was read, but this version cannot make sense of the settings on it."""
+
+
 class Published(msgspec.Struct, frozen=True, kw_only=True):
     """Other versions read this, so a new field needs a default. Durations are in seconds."""
 
@@ -86,9 +90,11 @@ def _published_on(lease: Json) -> Published | None:
     try:
         published = decoder(Published)(text.encode())
     except msgspec.DecodeError as error:
-        raise KubeError(f"the Lease's {ANNOTATION} is unreadable: {error}") from None
+        raise UnreadableSettingsError(f"the Lease's {ANNOTATION} is unreadable: {error}") from None
     if _holder(lease) not in (None, published.holder):
         return None
     if published.rules.provider not in ("", *PROVIDERS):
-        raise KubeError(f"this version has no provider {quoted(published.rules.provider)}")
+        raise UnreadableSettingsError(
+            f"this version has no provider {quoted(published.rules.provider)}"
+        )
     return published

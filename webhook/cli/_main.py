@@ -18,6 +18,8 @@ COMMANDS = (
     "status",
     "explain",
     "simulate",
+    "plan",
+    "check",
     "exclude",
     "include",
     "demo",

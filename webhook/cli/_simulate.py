@@ -8,13 +8,15 @@ from msgspec.structs import replace
 
 from webhook._engine.judgement import Change, Judgement
 from webhook._engine.losses import Doubt
-from webhook._model.objects import Node, Taint
+from webhook._model.objects import Key, Node, Taint
 from webhook._rules.selectors import Selector, SelectorError, label_key, label_value
 from webhook._rules.text import quoted
+from webhook.cli._names import complete_nodes
 from webhook.cli._nodes import choose_nodes, node_names, node_selector
 from webhook.cli._output import say, warn
 from webhook.cli._source import InputError, Source, source_flags
 from webhook.cli._verdict import BREACH, refuse_to_guess, show
+from webhook.cli._waive import waive, waive_flag
 
 _TAINT = re.compile(
     r"(?P<key>[^=:]+)(=(?P<value>[^:]*))?(:(?P<effect>NoSchedule|PreferNoSchedule|NoExecute))?"
@@ -34,14 +36,16 @@ _PLAIN_ACTIONS: dict[str, Edit] = {
 
 @click.command()
 @click.argument("action", type=click.Choice([*_PLAIN_ACTIONS, "taint", "label"]), metavar="ACTION")
-@click.argument("words", nargs=-1, metavar="[NODE]... [CHANGE]...")
+@click.argument("words", nargs=-1, metavar="[NODE]... [CHANGE]...", shell_complete=complete_nodes)
 @node_selector
+@waive_flag
 @source_flags
 def simulate(
     source: Source,
     action: str,
     words: tuple[str, ...],
     selector: Selector | None,
+    waived: tuple[Key, ...],
     output: str | None,
 ) -> int:
     """Show what a change to some nodes would do, all at once.
@@ -59,6 +63,7 @@ def simulate(
     edit = _parse(action, changes)
     names = node_names([word for word in words if word not in changes], selector)
     snapshot = source.load(whole_cluster=True)
+    waive(source, snapshot, waived)
     before = choose_nodes(snapshot, names, selector)
     after = {name: edit(node) for name, node in before.items()}
     change = Change(before, after, drained=action == "drain")

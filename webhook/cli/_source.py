@@ -13,11 +13,13 @@ from click.core import ParameterSource
 
 from webhook._engine.snapshot import Snapshot
 from webhook._files.reading import Progress, read_objects
+from webhook._kube.errors import ApiError, CredentialsError, KubeError
 from webhook._model.errors import NodewardError
 from webhook._model.objects import Service
 from webhook._rules.settings import RuleSettings
 from webhook._rules.text import counted, first_few
 from webhook.cli._cluster import with_cluster
+from webhook.cli._names import complete_namespaces
 from webhook.cli._options import NAMESPACE, RULE_FLAGS, credentials, option, rule_flags, rules_given
 from webhook.cli._output import note, warn
 
@@ -30,6 +32,10 @@ _PROGRESS_FROM = 2 * 1024 * 1024  # about half a second of YAML
 
 class InputError(click.UsageError):
     """Exits with 2. For these commands 1 means a breach, and a script must not mistake the two."""
+
+
+class OutageError(InputError):
+    """The API server could not answer, but may well do so later."""
 
 
 @dataclass
@@ -50,14 +56,23 @@ class Source:
             return None
         return self.namespace
 
-    def load(self, *, whole_cluster: bool = False) -> Snapshot:
+    def read(self, *, whole_cluster: bool = False, quietly: bool = False) -> Snapshot:
         """With `whole_cluster`, only -n narrows it: a node matters to every namespace."""
         # The collector would only slow down a short process that keeps what it builds.
         gc.disable()
         try:
-            snapshot = (self._from_files if self.files else self._from_cluster)(whole_cluster)
+            if self.files:
+                return self._from_files(whole_cluster)
+            return self._from_cluster(whole_cluster, quietly)
         except NodewardError as error:
+            passing = isinstance(error, KubeError) and error.overload
+            if passing and not isinstance(error, CredentialsError):
+                raise OutageError(str(error)) from None
             raise InputError(str(error)) from None
+
+    def load(self, *, whole_cluster: bool = False) -> Snapshot:
+        """Read, insist that files have Nodes, and warn of whatever looks amiss."""
+        snapshot = self.read(whole_cluster=whole_cluster)
         if self.files and not snapshot.nodes:
             raise InputError(
                 "the input has no Nodes; add the output of `kubectl get nodes -o yaml`"
@@ -92,23 +107,24 @@ class Source:
             snapshot.put(service)
         return snapshot
 
-    def _from_cluster(self, whole_cluster: bool) -> Snapshot:
-        from webhook._kube.errors import CredentialsError, KubeError, UnreachableError
+    def _from_cluster(self, whole_cluster: bool, quietly: bool) -> Snapshot:
         from webhook._kube.filling import fill
-        from webhook._kube.published import find_published
+        from webhook._kube.published import UnreadableSettingsError, find_published
 
         async def read(client: "Client") -> Snapshot:
             cause = "no server has published its own"
             try:
                 self.published = await find_published(client)
-            except KubeError as error:
-                if isinstance(error, UnreachableError | CredentialsError):
+            except (ApiError, UnreadableSettingsError) as error:
+                # Only a lasting refusal is a reason to answer by other rules than the server's.
+                if isinstance(error, ApiError) and error.overload:
                     raise
                 self.published, cause = None, f"the server's cannot be read: {error}"
             snapshot = Snapshot(self._agreed_rules())
             default = "" if whole_cluster or self.all_namespaces else client.namespace
             await fill(snapshot, client, self.narrowed_to(whole_cluster=whole_cluster) or default)
-            note(self._whose_rules(cause))
+            if not quietly:
+                note(self._whose_rules(cause))
             return snapshot
 
         return with_cluster(self.kubeconfig, self.context, read)
@@ -137,7 +153,13 @@ def source_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         multiple=True,
         help="Read this file, folder or - instead of a cluster. Repeatable.",
     )
-    @option("--namespace", "-n", type=NAMESPACE, help="Only this namespace's Services.")
+    @option(
+        "--namespace",
+        "-n",
+        type=NAMESPACE,
+        shell_complete=complete_namespaces,
+        help="Only this namespace's Services.",
+    )
     @option("--all-namespaces", "-A", is_flag=True, help="Every namespace's Services.")
     @option("--output", "-o", type=click.Choice(["wide", "json", "yaml"]), help="Output format.")
     @credentials

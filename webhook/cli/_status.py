@@ -8,6 +8,7 @@ from webhook._rules.findings import address_list
 from webhook._rules.risk import State
 from webhook._rules.selectors import Selector
 from webhook._rules.text import quoted
+from webhook.cli._names import complete_services
 from webhook.cli._options import SELECTOR, SERVICE_WORDS, option
 from webhook.cli._output import Row, print_data, print_table, say, warn
 from webhook.cli._source import InputError, Source, source_flags
@@ -17,7 +18,7 @@ _RANKS = {State.EMPTY: 0, State.INVALID: 2, State.OK: 3}  # the others come seco
 
 
 @click.command()
-@click.argument("what", nargs=-1, metavar="[service/NAME]...")
+@click.argument("what", nargs=-1, metavar="[service/NAME]...", shell_complete=complete_services)
 @option("--selector", "-l", type=SELECTOR, help="Only Services with these labels.")
 @source_flags
 def status(

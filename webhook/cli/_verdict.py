@@ -1,6 +1,6 @@
 """Showing the judgement of a change, for the commands that ask what if."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from webhook._engine.judgement import Judgement
 from webhook._engine.snapshot import Snapshot
@@ -22,14 +22,18 @@ _RESULTS = {
 _Changes = Sequence[tuple[Key, Effect]]
 
 
+def doubt_about(source: Source, snapshot: Snapshot, unjudged: Mapping[Key, str]) -> str | None:
+    """Why finding no breach would not show that there is none."""
+    if (missing := source.missing_from(snapshot)) or not unjudged:
+        return missing
+    first, *others = sorted(unjudged)
+    rest = f"; nor can {first_few(map(str, others), len(others), 200)}" if others else ""
+    return f"Service {first} cannot be judged: {unjudged[first]}{rest}"
+
+
 def refuse_to_guess(source: Source, snapshot: Snapshot, judgement: Judgement) -> None:
     """A script takes exit code 0 for leave to go ahead, and reads no warning."""
-    doubt = source.missing_from(snapshot)
-    if not doubt and (unjudged := sorted(judgement.unjudged().items())):
-        (key, cause), others = unjudged[0], [str(key) for key, _ in unjudged[1:]]
-        doubt = f"Service {key} cannot be judged: {cause}"
-        if others:
-            doubt += f"; nor can {first_few(others, len(others), 200)}"
+    doubt = doubt_about(source, snapshot, judgement.unjudged())
     if doubt and judgement.breaches:
         warn(f"there may be more to this: {doubt}")
     elif doubt:

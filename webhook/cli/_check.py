@@ -1,0 +1,158 @@
+"""`nodeward check`."""
+
+import gc
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import click
+
+from webhook._engine.checks import NO_ZONE, ZONE_LABEL, Check, Finding, zones
+from webhook._engine.snapshot import Snapshot
+from webhook._model.objects import Key
+from webhook._rules.text import counted, first_few
+from webhook.cli._options import duration, option
+from webhook.cli._output import note, print_data, say, warn
+from webhook.cli._source import InputError, OutageError, Source, source_flags
+from webhook.cli._verdict import BREACH, doubt_about
+from webhook.cli._waive import waive, waive_flag
+
+_POLL = 2.0
+# Each look lists the whole cluster, so a large one is left alone for most of the time.
+_REST_PER_SECOND_OF_READING = 2
+
+
+class _Outcome(NamedTuple):
+    snapshot: Snapshot
+    check: Check
+    doubt: str | None  # why having no failure would not be a pass
+
+    @property
+    def obstacle(self) -> str | None:
+        failing = list(map(str, self.check.failing))
+        return first_few(failing, len(failing), 80) if failing else self.doubt
+
+
+@click.command()
+@option(
+    "--survive",
+    type=click.Choice(["node", "zone"]),
+    multiple=True,
+    help="Also fail a Service that the loss of any one of these would breach. Repeatable.",
+)
+@option(
+    "--wait",
+    type=duration(at_most="24h"),
+    help="Look again until the check passes, for at most this long.",
+)
+@waive_flag
+@source_flags
+def check(
+    source: Source,
+    survive: tuple[str, ...],
+    wait: float | None,
+    waived: tuple[Key, ...],
+    output: str | None,
+) -> int:
+    """Fail if a Service is not serving, under its minimum or misconfigured.
+
+    Looks at all namespaces, unless -n is given. Exits 0 if the check passes, 1 if it fails, and 2
+    if it cannot tell or on bad usage or input.
+    """
+    if wait and source.files:
+        raise InputError("--wait follows a cluster, so it cannot be used with -f")
+    looked = False
+
+    def look() -> _Outcome:
+        nonlocal looked
+        snapshot = source.read(whole_cluster=True, quietly=looked)
+        waive(source, snapshot, waived, quietly=looked)
+        looked = True
+        result = Check(snapshot, survive, partial=bool(source.files))
+        return _Outcome(snapshot, result, _doubt(source, snapshot, result, survive))
+
+    snapshot, result, doubt = _until_it_passes(look, wait or 0)
+    if doubt and not result.failing:
+        raise InputError(f"cannot tell whether the check passes: {doubt}")
+    if doubt:
+        warn(f"there may be more to this: {doubt}")
+    for remark in _limits(source, snapshot, survive):
+        note(remark)
+    if output in ("json", "yaml"):
+        items = [_item(each) for each in result.findings]
+        print_data({"passed": not result.failing, "items": items}, output)
+    else:
+        _print(snapshot, result)
+    return BREACH if result.failing else 0
+
+
+def _until_it_passes(look: Callable[[], _Outcome], seconds: float) -> _Outcome:
+    """The last outcome. An API server that is being upgraded too may be away for a while."""
+    deadline, reported = time.monotonic() + seconds, None
+    while True:
+        started = time.monotonic()
+        try:
+            outcome = look()
+            if not (obstacle := outcome.obstacle) or time.monotonic() >= deadline:
+                return outcome
+            del outcome
+        except OutageError as error:
+            if time.monotonic() >= deadline:
+                raise
+            obstacle = error.message
+        if obstacle != reported:
+            say(f"waiting: {obstacle}", err=True)
+            reported = obstacle
+        gc.collect()  # reading turns the collector off
+        now = time.monotonic()
+        rest = max(_POLL, (now - started) * _REST_PER_SECOND_OF_READING)
+        time.sleep(max(min(rest, deadline - now), 0))
+
+
+def _doubt(
+    source: Source, snapshot: Snapshot, result: Check, survive: tuple[str, ...]
+) -> str | None:
+    if survive and not snapshot.nodes:
+        return "--survive needs Nodes, and there are none"
+    if "zone" in survive and zones(snapshot).keys() == {NO_ZONE}:
+        return f"no Node has the label {ZONE_LABEL}"
+    if snapshot.services and not snapshot.nodes:
+        return None  # manifests come with no EndpointSlices either, and nothing asks for them
+    return doubt_about(source, snapshot, result.unjudged)
+
+
+def _limits(source: Source, snapshot: Snapshot, survive: tuple[str, ...]) -> Iterator[str]:
+    if source.files and not snapshot.nodes:
+        yield "the input has no Nodes, so only annotations were checked"
+    elif source.files and not snapshot.slices:
+        yield "the input has no EndpointSlices, so every Service is assumed to have a ready Pod"
+    if "zone" in survive and (unzoned := zones(snapshot).get(NO_ZONE)):
+        nodes = first_few(sorted(unzoned), len(unzoned), 60)
+        yield f"the nodes without {ZONE_LABEL} count as one zone, {NO_ZONE}: {nodes}"
+
+
+def _item(finding: Finding) -> dict[str, object]:
+    return {
+        "namespace": finding.service.namespace,
+        "name": finding.service.name,
+        "fails": finding.fails,
+        "reason": finding.kind.value,
+        "message": finding.message,
+        "remedy": finding.remedy,
+        "losses": list(finding.losses),
+    }
+
+
+def _print(snapshot: Snapshot, result: Check) -> None:
+    for each in result.findings:
+        label, colour = ("FAIL", "red") if each.fails else ("NOTE", None)
+        say(f"{label}  {each.service}: {each.message}", colour)
+        say(f"      {each.remedy[0].upper()}{each.remedy[1:]}.")
+    if result.findings:
+        say()
+    looked_at = sum(view.covered or bool(view.plan.problems) for view in snapshot.services.values())
+    if failing := len(result.failing):
+        say(f"Failed: {failing} of {counted(looked_at, 'Service')}.", "red")
+    else:
+        what = "" if snapshot.nodes else "the annotations of "
+        say(f"Passed: {what}{counted(looked_at, 'Service')}.", "green")
