@@ -5,16 +5,16 @@ With `failurePolicy: Ignore`, a firewall between the API server and the Pods sho
 
 import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from webhook._admission.reviewer import Phase
 from webhook._features.declaration import Feature
-from webhook._kube.client import MERGE_PATCH
+from webhook._kube.client import MERGE_PATCH, Client
 from webhook._kube.errors import KubeError
 from webhook._kube.pacing import Backoff
 from webhook._model import names
 from webhook._model.objects import Key
-from webhook._model.resources import SERVICES
+from webhook._model.resources import NODES, SERVICES
 from webhook._runtime.context import Context
 from webhook._runtime.workers import Metric, Readings, Worker
 
@@ -51,7 +51,9 @@ class _Prober:
         while True:
             was_failing = not all(self._reached.values())
             try:
-                self._reached = await self._try()
+                self._reached = await probe_services(
+                    self._client, self._snapshot.services, self._namespace
+                )
             except KubeError as error:
                 self._reached = {}
                 log.warning("cannot probe the webhook", extra={"error": error})
@@ -60,20 +62,29 @@ class _Prober:
                 log.warning("the API server is not calling the webhook", extra={"missed": missed})
             await asyncio.sleep(soon.delay() if missed else self._interval)
 
-    async def _try(self) -> dict[str, bool]:
-        # The webhooks skip our own namespace.
-        services = self._snapshot.services
-        candidates = (_ALWAYS_THERE, *services) if _ALWAYS_THERE in services else services
-        target = next((key for key in candidates if key.namespace != self._namespace), None)
-        if target is None:
-            return {}
-        # Either replica may get the reviews, so their answer has to come back in the response.
-        reply = await self._client.request(
-            "PATCH",
-            SERVICES.path(*target),
-            {"metadata": {"annotations": {names.PROBE: "true"}}},
-            query={"dryRun": "All", "fieldManager": names.PROBE_FIELD_MANAGER},
-            content_type=MERGE_PATCH,
-        )
-        said = " ".join(reply.warnings)
-        return {phase: f"{names.PROBE} reached {phase}" in said for phase in Phase}
+
+async def probe_services(
+    client: Client, services: Collection[Key], namespace: str
+) -> dict[str, bool]:
+    """Whether each phase reviewed a Service. Empty if all are in `namespace`, which is skipped."""
+    candidates = (_ALWAYS_THERE, *services) if _ALWAYS_THERE in services else services
+    target = next((key for key in candidates if key.namespace != namespace), None)
+    return await _probe(client, SERVICES.path(*target), "annotations") if target else {}
+
+
+async def probe_node(client: Client, name: str) -> bool:
+    """Whether an update of this Node is reviewed."""
+    return (await _probe(client, NODES.path(name=name), "labels"))[Phase.VALIDATE]
+
+
+async def _probe(client: Client, path: str, field: str) -> dict[str, bool]:
+    # Either replica may get the reviews, so their answer has to come back in the response.
+    reply = await client.request(
+        "PATCH",
+        path,
+        {"metadata": {field: {names.PROBE: "true"}}},
+        query={"dryRun": "All", "fieldManager": names.PROBE_FIELD_MANAGER},
+        content_type=MERGE_PATCH,
+    )
+    said = " ".join(reply.warnings)
+    return {phase: f"{names.PROBE} reached {phase}" in said for phase in Phase}

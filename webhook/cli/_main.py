@@ -15,6 +15,7 @@ COMMANDS = (
     "register",
     "uninstall",
     "certs",
+    "doctor",
     "status",
     "explain",
     "simulate",

@@ -1,0 +1,1 @@
+"""`nodeward doctor`: whether nodeward works, as seen from outside. Nothing here writes."""
