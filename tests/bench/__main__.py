@@ -9,33 +9,49 @@ from collections import defaultdict
 
 import click
 
-from tests.bench import footprint, reviews, writes
+from tests.bench import drains, footprint, listeners, reviews, selectors, writes
 from tests.bench.population import LARGE, SMALL
-from tests.bench.rig import Rig, console
+from tests.bench.rig import EVERYTHING, Rig, console
 from webhook._sandbox.plane import control_plane
 from webhook._sandbox.programs import control_plane_programs
 from webhook.cli._output import Row, print_table
 
-PARTS = {
+# Each of these is measured with the default flags, and again with everything turned on.
+BOTH_WAYS = {
     "reviews": reviews.measure,
     "writes": writes.measure,
-    "heartbeats": writes.measure_heartbeats,
-    "takeover": writes.measure_takeover,
     "start": footprint.measure_start,
-    "files": footprint.measure_files,
     "stalls": footprint.measure_stalls,
+}
+ALL_ON = {
+    "retries": drains.measure_retries,
+    "exclusion": drains.measure_exclusion,
+    "slices": footprint.measure_slices,
+    "heartbeats": writes.measure_heartbeats,
     "churn": footprint.measure_churn,
 }
+DEFAULTS = {
+    "takeover": writes.measure_takeover,
+    "files": footprint.measure_files,
+    "selectors": selectors.measure,
+    "listeners": listeners.measure,
+}
+PARTS = BOTH_WAYS | ALL_ON | DEFAULTS
+_PREFIXES = {"": (), "all on: ": EVERYTHING}
 
 # A figure, what it is divided by, and the bound on the result.
 TARGETS = [
-    ("large cordon reviews/s", "fastapi reviews/s", ">=", 0.6),
+    ("large cordon reviews/s", "fastapi reviews/s", ">=", 0.7),
     ("large cordon reviews/s", "kopf reviews/s", ">=", 2.5),
-    ("small cordon reviews/s", "large cordon reviews/s", "<=", 1.5),
-    ("small Service mutations/s", "large Service mutations/s", "<=", 1.5),
-    ("small Service validations/s", "large Service validations/s", "<=", 1.5),
-    ("fan-out s", "bare fan-out s", "<=", 1.3),
+    ("held evictions/s", "fastapi evictions/s", ">=", 0.7),
+    ("API reads for those retries", None, "<=", 0),
+    ("small cordon reviews/s", "large cordon reviews/s", "<=", 1.2),
+    ("small Service mutations/s", "large Service mutations/s", "<=", 1.2),
+    ("small Service validations/s", "large Service validations/s", "<=", 1.2),
+    ("fan-out s", "bare fan-out s", "<=", 1.2),
     ("one change ms", "bare PATCH ms", "<=", 5),
+    ("exclusion, idle ms", "exclusion, idle PATCH ms", "<=", 10),
+    ("exclusion, fan-out ms", "exclusion, fan-out PATCH ms", "<=", 10),
     ("writes per Service in a burst", None, "<=", 3),
     ("reviews for 5,000 heartbeats", None, "<=", 0),
     ("writes for 5,000 heartbeats", None, "<=", 0),
@@ -44,12 +60,24 @@ TARGETS = [
     ("start to ready s", "1.5 bare lists and 2 s", "<=", 1),
     ("status -f json s", "json.load s", "<=", 2),
     ("status -f yaml MiB", None, "<=", 1024),
-    ("stall in a fan-out, wall ms", None, "<=", 50),
-    ("stall in a relist, wall ms", None, "<=", 50),
-    ("slowest review in a fan-out ms", None, "<=", 2000),
-    ("slowest review in a relist ms", None, "<=", 2000),
-    ("peak memory, with relists MiB", None, "<=", 200),
-    ("peak memory, with churn MiB", None, "<=", 200),
+    ("plan s", "status -f json s", "<=", 3),
+    ("check --survive zone s", "status -f json s", "<=", 3),
+    ("status -f with 1,000 selectors MiB", None, "<=", 150),
+    ("most cordons admitted of 200, with room for 100", None, "<=", 100),
+    ("least cordons admitted of 200, with room for 100", None, ">=", 50),
+    ("slice updates/s", None, ">=", 495),
+    *(
+        target
+        for during in ("fan-out", "relist", "slice churn")
+        for target in (
+            (f"stall in a {during}, wall ms", None, "<=", 50),
+            (f"slowest review in a {during} ms", None, "<=", 2000),
+        )
+    ),
+    *(
+        (f"peak memory, with {what} MiB", None, "<=", 200)
+        for what in ("relists", "slice churn", "churn")
+    ),
     (
         "memory in the last minute of churn MiB",
         "memory in the first minute of churn MiB",
@@ -59,7 +87,8 @@ TARGETS = [
 ]
 
 
-async def run(programs, parts, rounds, record):
+@contextlib.asynccontextmanager
+async def seeded(programs):
     async with contextlib.AsyncExitStack() as stack:
         rigs = []
         for size in (LARGE, SMALL):
@@ -67,9 +96,35 @@ async def run(programs, parts, rounds, record):
             await stack.enter_async_context(rig.session)
             await rig.seed()
             rigs.append(rig)
+        yield rigs
+
+
+async def measure(rigs, part, rounds, samples):
+    for prefix, flags in _PREFIXES.items():
+        if part in (DEFAULTS if flags else ALL_ON):
+            continue
+
+        def record(name, value, prefix=prefix):
+            samples[prefix + name].append(value)
+            console.print(f"{name}: {value:.5g}")
+
+        console.rule(prefix + part)
+        for rig in rigs:
+            rig.flags = flags
+        await PARTS[part](*rigs, rounds, record)
+
+
+async def run(programs, parts, rounds, samples):
+    async with seeded(programs) as rigs:
         for part in parts:
-            console.rule(part)
-            await PARTS[part](*rigs, rounds, record)
+            await measure(rigs, part, rounds, samples)
+
+
+def _figure(name, values):
+    """Figures are medians. Of a longest, a slowest, a most or a least, the worst round counts."""
+    if name.startswith(("stall", "slowest", "most", "API reads")):
+        return max(values)
+    return min(values) if name.startswith("least") else statistics.median(values)
 
 
 def report(samples):
@@ -80,22 +135,22 @@ def report(samples):
             for name, v in samples.items()
         ),
     )
-    # Of a longest or a slowest, the worst round is the one that counts.
-    figures = {
-        name: (max if name.startswith(("stall", "slowest")) else statistics.median)(values)
-        for name, values in samples.items()
-    }
-    if "bare list s" in figures:
-        figures["1.5 bare lists and 2 s"] = 1.5 * figures["bare list s"] + 2
     rows = []
-    for name, base, relation, bound in TARGETS:
-        if name in figures:
-            value = figures[name] / figures.get(base, 1)
-            met = value >= bound if relation == ">=" else value <= bound
-            label = f"{name} / {base}" if base else name
-            rows.append(
-                Row([label, f"{value:.2f}", f"{relation} {bound}", "met" if met else "MISSED"])
-            )
+    for prefix in _PREFIXES:
+        named = {
+            name.removeprefix(prefix): v for name, v in samples.items() if name.startswith(prefix)
+        }
+        figures = {name: _figure(name, values) for name, values in named.items()}
+        if "bare list s" in figures:
+            figures["1.5 bare lists and 2 s"] = 1.5 * figures["bare list s"] + 2
+        for name, base, relation, bound in TARGETS:
+            if name in figures:
+                value = figures[name] / figures.get(base, 1)
+                met = value >= bound if relation == ">=" else value <= bound
+                label = prefix + (f"{name} / {base}" if base else name)
+                rows.append(
+                    Row([label, f"{value:.2f}", f"{relation} {bound}", "met" if met else "MISSED"])
+                )
     print()
     print_table(["MEASURE", "RESULT", "TARGET", ""], rows)
 
@@ -108,12 +163,7 @@ def main(rounds, parts):
     if not shutil.which("wrk"):
         sys.exit("the benchmark needs wrk, which Debian has under that name")
     samples = defaultdict(list)
-
-    def record(name, value):
-        samples[name].append(value)
-        console.print(f"{name}: {value:.5g}")
-
-    asyncio.run(run(control_plane_programs("1.34"), parts or list(PARTS), rounds, record))
+    asyncio.run(run(control_plane_programs("1.34"), parts or list(PARTS), rounds, samples))
     report(samples)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import statistics
 import subprocess
@@ -13,12 +14,17 @@ import msgspec
 
 from tests.bench import population
 from tests.bench.reviews import cordon_reviews
-from tests.bench.rig import UNPACED, console, memory, until
+from tests.bench.rig import UNPACED, console, in_flight, memory, until
 from webhook._kube.listing import ListPage
 from webhook._model.resources import ENDPOINT_SLICES, NAMESPACES, NODES, SERVICES
 
 _CHURN_MINUTES = 10
 _CHURN_PERIOD = 0.5
+_SLICE_RATE, _SLICE_SECONDS = 500, 60
+_ANALYSES = {
+    "plan": ("plan", "-l", "pool"),  # every node
+    "check --survive zone": ("check", "--survive", "zone"),
+}
 
 
 async def measure_start(large, _small, rounds, record):
@@ -85,6 +91,30 @@ async def measure_stalls(large, _small, rounds, record):
         record("peak memory, with relists MiB", memory(server.process.child.pid, "VmHWM"))
 
 
+async def measure_slices(large, _small, _rounds, record):
+    """Every update moves all of a slice's endpoints. A fifth are of Services that are covered."""
+    size, body, total = large.size, next(cordon_reviews(large)), _SLICE_RATE * _SLICE_SECONDS
+    # Made beforehand, so that making them takes no CPU from the API server.
+    updates = []
+    for count in range(total):
+        manifest = population.endpoint_slice(size, count * 7919 % size.services, time.time_ns())
+        path = ENDPOINT_SLICES.path(manifest["metadata"]["namespace"], manifest["metadata"]["name"])
+        updates.append((count / _SLICE_RATE, path, json.dumps(manifest)))
+
+    async def update(item):
+        due, path, data = item
+        await asyncio.sleep(started + due - time.monotonic())
+        await large.call("PUT", path, data)
+
+    async with large.serving(module="tests.bench.stall_probe") as server:
+        with _stalls(server, body, "slice churn", record):
+            started = time.monotonic()
+            await in_flight(update, updates)
+            record("slice updates/s", total / (time.monotonic() - started))
+        await large.quiet(server)
+        record("peak memory, with slice churn MiB", memory(server.process.child.pid, "VmHWM"))
+
+
 def _has_relisted(server, times):
     listed = [record["resource"] for record in server.logs("listed")]
     return all(listed.count(each.plural) > times for each in (NODES, SERVICES, ENDPOINT_SLICES))
@@ -110,12 +140,12 @@ async def measure_churn(large, _small, _rounds, record):
         record("peak memory, with churn MiB", memory(pid, "VmHWM"))
 
 
-def _run(*command, **options):
+def run_program(*command, codes=(0,), **options):
     """The seconds and the peak MiB that a program takes."""
     started = time.monotonic()
     with subprocess.Popen(command, **{"stdout": subprocess.DEVNULL, **options}) as child:
         _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, command
+    assert os.waitstatus_to_exitcode(status) in codes, command
     return time.monotonic() - started, usage.ru_maxrss / 1024
 
 
@@ -123,10 +153,10 @@ async def measure_files(large, _small, rounds, record):
     dumps = {kind: large.plane.folder / f"dump.{kind}" for kind in ("json", "yaml")}
     for kind, path in dumps.items():
         with path.open("w") as file:
-            _run(
+            run_program(
                 "kubectl",
                 "get",
-                "nodes,svc,endpointslices",
+                "nodes,svc,endpointslices,daemonsets,l2advertisements",
                 "-A",
                 "-o",
                 kind,
@@ -137,8 +167,11 @@ async def measure_files(large, _small, rounds, record):
     status = [sys.executable, "-m", "webhook", "status", "-f"]
     load = "import json, sys; json.load(open(sys.argv[1]))"
     for _ in range(rounds):
-        record("json.load s", _run(sys.executable, "-c", load, dumps["json"])[0])
-        record("status -f json s", _run(*status, dumps["json"])[0])
-    seconds, peak = _run(*status, dumps["yaml"])
+        record("json.load s", run_program(sys.executable, "-c", load, dumps["json"])[0])
+        record("status -f json s", run_program(*status, dumps["json"])[0])
+        for name, command in _ANALYSES.items():
+            arguments = [sys.executable, "-m", "webhook", *command, "-f", dumps["json"]]
+            record(f"{name} s", run_program(*arguments, codes=(0, 1))[0])
+    seconds, peak = run_program(*status, dumps["yaml"])
     record("status -f yaml s", seconds)
     record("status -f yaml MiB", peak)

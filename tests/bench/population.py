@@ -4,10 +4,14 @@ import hashlib
 import random
 from dataclasses import dataclass
 
-from tests.support import objects
+from tests.support import balancers, objects
 
 NAMESPACES = [f"team-{number}" for number in range(20)]
+DOMAIN = "example.com"
+DAEMON_SETS = 200
+ADVERTISEMENTS = 20
 _ZONES = 5
+_ENDPOINTS = 15  # in each slice, which makes 150,000 in the large cluster
 
 
 @dataclass(frozen=True)
@@ -93,20 +97,36 @@ def service(size, number):
     annotations = objects.ours(node_selector=selector) if selector else {}
     if number % 5 == 0:
         annotations |= objects.ours(min_eligible_nodes="2")
+    if number % 20 in (2, 3):
+        annotations |= objects.ours(dns_names=f"{name}.{DOMAIN}")
     kind = ("NodePort", "LoadBalancer")[number % 2]
+    if kind == "LoadBalancer":
+        # Those with no selector of their own are in the pool that every node announces.
+        annotations[balancers.ALLOCATED] = f"pool-{number // 2 % ADVERTISEMENTS if own else 0}"
     return objects.service(
         name, kind, namespace=namespace, local=number < size.local, annotations=annotations
     )
 
 
 def endpoint_slice(size, number, variant=0):
-    hosts = random.Random(f"{number} {variant}").sample(range(size.nodes), 5)
+    hosts = random.Random(f"{number} {variant}").sample(range(size.nodes), _ENDPOINTS)
     namespace = NAMESPACES[number % len(NAMESPACES)]
     manifest = objects.endpoint_slice(f"s{number}", *(f"n{n}" for n in hosts), namespace=namespace)
     for place, endpoint in enumerate(manifest["endpoints"]):
-        endpoint["targetRef"] = {
-            "kind": "Pod",
-            "namespace": namespace,
-            "name": f"s{number}-{place}",
-        }
-    return manifest | {"ports": [{"name": "http", "port": 8080}]}
+        endpoint["targetRef"]["name"] = f"s{number}-7d4b9c6f58-{variant % 100:02}{place:03}"
+    return manifest
+
+
+def daemon_set(size, number):
+    namespace = NAMESPACES[number % len(NAMESPACES)]
+    pool = {"pool": f"p{number % size.pools}"}
+    return objects.daemon_set(f"agent-{number}", namespace, nodeSelector=pool)
+
+
+def advertisement(_size, number):
+    """Each pool but the first is announced from all zones but one."""
+    zones = [
+        {"topology.kubernetes.io/zone": f"z{n}"} for n in range(_ZONES) if n != number % _ZONES
+    ]
+    nodes = {"nodeSelectors": balancers.matching(*zones)} if number else {}
+    return balancers.l2(f"l2-{number}", ipAddressPools=[f"pool-{number}"], **nodes)

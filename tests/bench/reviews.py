@@ -34,7 +34,7 @@ def _service_reviews(rig):
         yield json.dumps(review("CREATE", population.service(rig.size, number), dryRun=True))
 
 
-def _rate(rig, server, route, bodies, expected):
+def rate(rig, server, route, bodies, expected):
     for body in bodies:
         status, text = server.post(route, body)
         assert status == 200, text
@@ -49,7 +49,7 @@ def _rate(rig, server, route, bodies, expected):
 
 
 @contextlib.contextmanager
-def _peer(rig, name, body):
+def peer(rig, name, body):
     port, folder = free_port(), rig.plane.folder
     command = [
         sys.executable,
@@ -78,26 +78,26 @@ async def measure(large, small, rounds, record):
     cordons = {rig: list(cordon_reviews(rig)) for rig in (large, small)}
     async with large.serving() as big, small.serving() as little:
         with (
-            _peer(small, "fastapi", cordons[large][0]) as fastapi,
-            _peer(small, "kopf", cordons[large][0]) as kopf,
+            peer(small, "fastapi", cordons[large][0]) as fastapi,
+            peer(small, "kopf", cordons[large][0]) as kopf,
         ):
             for _ in range(rounds):
-                for name, peer in (("fastapi", fastapi), ("kopf", kopf)):
+                for name, other in (("fastapi", fastapi), ("kopf", kopf)):
                     record(
                         f"{name} reviews/s",
-                        _rate(large, peer, "/validate", cordons[large], "allowed"),
+                        rate(large, other, "/validate", cordons[large], "allowed"),
                     )
                 for rig, server in ((large, big), (small, little)):
                     size, creates = rig.size.name, list(_service_reviews(rig))
                     record(
                         f"{size} cordon reviews/s",
-                        _rate(rig, server, "/validate", cordons[rig], "leaves the"),
+                        rate(rig, server, "/validate", cordons[rig], "leaves the"),
                     )
                     record(
                         f"{size} Service mutations/s",
-                        _rate(rig, server, "/mutate", creates, "patch"),
+                        rate(rig, server, "/mutate", creates, "patch"),
                     )
                     record(
                         f"{size} Service validations/s",
-                        _rate(rig, server, "/validate", creates, "allowed"),
+                        rate(rig, server, "/validate", creates, "allowed"),
                     )

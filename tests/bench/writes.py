@@ -39,12 +39,12 @@ async def _fan_out(rig, server, writes, number, on):
 async def _bare_fan_out(rig, writes, keys):
     writes.clear()
     started = time.monotonic()
-    await in_flight(lambda key: _bare_patch(rig, key), keys)
+    await in_flight(lambda key: bare_patch(rig, key), keys)
     await until(lambda: len(writes) >= len(keys))
     return writes[-1][0] - started
 
 
-async def _bare_patch(rig, key):
+async def bare_patch(rig, key):
     started = time.monotonic()
     await rig.call(
         "PATCH", SERVICES.path(*key), {"metadata": {"annotations": {"bench": str(next(_serial))}}}
@@ -87,7 +87,7 @@ async def measure(large, _small, rounds, record):
             record("bare fan-out s", statistics.mean(times))
             times = []
             for _ in range(_SINGLES):
-                times.append(await _bare_patch(large, min(affected)))
+                times.append(await bare_patch(large, min(affected)))
                 await asyncio.sleep(0.02)  # as idle as `_one_change` leaves it
             record("bare PATCH ms", 1000 * statistics.median(times))
 

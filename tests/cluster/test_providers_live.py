@@ -7,6 +7,7 @@ from tests.support.objects import endpoint_slice, node, service
 from tests.support.waiting import eventually
 from webhook._model import resources
 from webhook._model.kinds import KINDS
+from webhook._sandbox.sample import stand_in_crd
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/nodeward"
@@ -17,18 +18,7 @@ PROMPT = "--watch-timeout=3s"
 
 
 def definition(kind):
-    resource = kind.resource
-    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    version = {"served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
-    return {
-        "metadata": {"name": f"{resource.plural}.{resource.group}"},
-        "spec": {
-            "group": resource.group,
-            "scope": "Namespaced" if kind.namespaced else "Cluster",
-            "names": {"kind": resource.kind, "plural": resource.plural},
-            "versions": [{"name": resource.api_version.partition("/")[2], **version}],
-        },
-    }
+    return stand_in_crd(kind.resource, namespaced=kind.namespaced)
 
 
 @contextlib.contextmanager

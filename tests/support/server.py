@@ -56,8 +56,11 @@ class Server:
         eventually(self.is_ready, timeout=120)
         return self
 
+    def scrape(self):
+        return self.get("/metrics", "metrics")[1]
+
     def samples(self):
-        families = text_string_to_metric_families(self.get("/metrics", "metrics")[1])
+        families = text_string_to_metric_families(self.scrape())
         return [sample for family in families for sample in family.samples]
 
     def metric(self, metric, /, **labels):

@@ -23,31 +23,25 @@ _POD_SPEC: Json = {
     "terminationGracePeriodSeconds": 0,
 }
 
-# Enough for the API server to store what external-dns would read.
-DNS_ENDPOINT_CRD = CRDS.new(
-    {
-        "name": f"{DNS_ENDPOINTS.plural}.{DNS_ENDPOINTS.group}",
-        "annotations": {"api-approved.kubernetes.io": "unapproved, a stand-in for external-dns's"},
-    },
-    spec={
-        "group": DNS_ENDPOINTS.group,
-        "scope": "Namespaced",
-        "names": {"kind": DNS_ENDPOINTS.kind, "plural": DNS_ENDPOINTS.plural},
-        "versions": [
-            {
-                "name": "v1alpha1",
-                "served": True,
-                "storage": True,
-                "schema": {
-                    "openAPIV3Schema": {
-                        "type": "object",
-                        "x-kubernetes-preserve-unknown-fields": True,
-                    }
-                },
-            }
-        ],
-    },
-)
+
+def stand_in_crd(resource: Resource, *, namespaced: bool = True) -> Json:
+    """Enough for the API server to store another project's objects, whatever their fields."""
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
+    metadata = {
+        "name": f"{resource.plural}.{resource.group}",
+        "annotations": {"api-approved.kubernetes.io": "unapproved, a stand-in for the real one"},
+    }
+    spec = {
+        "group": resource.group,
+        "scope": "Namespaced" if namespaced else "Cluster",
+        "names": {"kind": resource.kind, "plural": resource.plural},
+        "versions": [{"name": resource.api_version.partition("/")[2], **version}],
+    }
+    return CRDS.new(metadata, spec=spec)
+
+
+DNS_ENDPOINT_CRD = stand_in_crd(DNS_ENDPOINTS)
 
 
 def node(name: str, number: int, pool: str, zone: str, *, ready: bool = True) -> Json:
