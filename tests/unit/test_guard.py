@@ -10,6 +10,7 @@ from tests.support.contexts import on_virtual_time
 from tests.support.drains import SINCE, Replica, World
 from tests.support.objects import EXCLUDE, conditions, daemon_set, node, pod_name, service, taints
 from webhook._kube.errors import ApiError
+from webhook._model.resources import DAEMON_SETS
 
 DELAY, MAX_HOLD = 30, 600
 AUTOSCALER = "ToBeDeletedByClusterAutoscaler"
@@ -59,7 +60,7 @@ async def test_a_node_is_excluded_then_held_for_the_delay_and_comes_back():
     first = (await replica.evict(pod_name("web", "n1")))["status"]["message"]
     assert first.startswith(
         'node "n1" keeps its Pods for now: it is being taken out of load balancers, which then have'
-        " 30s to stop using it. To go ahead anyway: kubectl annotate --overwrite node n1"
+        " 30s to stop using it. To go ahead anyway: kubectl annotate node n1"
         " nodeward.io/allow-disruption=20"
     )
     seconds, last, warnings = await held_for(replica, "web", "n1")
@@ -214,7 +215,7 @@ async def test_a_label_that_cannot_be_set_holds_no_drain_for_long():
     world.refusal = ApiError(403, "a policy forbids it")
     cordon(world, "n1")
     seconds, _, [warning] = await held_for(replica, "web", "n1")
-    assert (seconds, "nodeward has failed to take it out" in warning) == (45, True)
+    assert (seconds, "nodeward has failed to take it out" in warning) == (45 + DELAY, True)
 
 
 @on_virtual_time
@@ -264,6 +265,72 @@ async def test_no_node_of_the_autoscalers_batch_is_excluded_before_the_rest_are_
     await asyncio.sleep(100)
     assert list(map(world.label, ["n1", "n2"])) == [None, None]
     assert all(map(world.since, ["n1", "n2"]))
+
+
+@on_virtual_time
+async def test_a_selector_on_the_exclude_label_gets_the_delay_and_the_rescue():
+    follows_label = service("web", node_selector=f"!{EXCLUDE}")
+    world, replica = await settled(follows_label, nodes=2, hosts={"web": "n1 n2"})
+    cordon(world, "n1")
+    assert (await held_for(replica, "web", "n1"))[0] == DELAY
+    world.edit("n2", status={"conditions": conditions("Unknown")})
+    await asyncio.sleep(1)
+    assert world.label("n1") is None
+
+
+@on_virtual_time
+async def test_an_older_replica_waits_for_a_leader_that_has_just_started():
+    world = World(node("n1"), node("n2"), balancer())
+    world.host("web", "n1", "n2")
+    older = Replica(world, "--traffic-delay=60s")
+    await asyncio.sleep(100)
+    Replica(world, "--traffic-delay=60s", leads=True)
+    cordon(world, "n1")
+    assert (await held_for(older, "web", "n1"))[0] == 120
+
+
+@on_virtual_time
+async def test_the_only_host_of_an_unreadable_local_service_is_not_excluded():
+    typo = balancer("agent", local=True, node_selector="((")
+    world, replica = await settled(typo, balancer(), hosts={"web": "n1 n2", "agent": "n1"})
+    for name in ("n1", "n2"):
+        cordon(world, name)
+        await held_for(replica, "web", name)
+    assert list(map(world.label, ["n1", "n2"])) == [None, "nodeward-drain"]
+
+
+@on_virtual_time
+async def test_two_excluded_nodes_do_not_wait_for_each_other():
+    world, replica = await settled(
+        balancer(min_eligible_nodes="2"), nodes=4, hosts={"web": "n1 n2"}
+    )
+    for name in ("n1", "n2"):
+        cordon(world, name)
+        await replica.evict(pod_name("web", name))
+    await asyncio.sleep(1)
+    world.edit("n3", status={"conditions": conditions("Unknown")})
+    assert (await held_for(replica, "web", "n1"))[0] < DELAY
+
+
+@on_virtual_time
+async def test_no_drain_waits_for_pods_that_may_be_a_daemon_sets():
+    hosts = {"web": "n1 n2", "agent": "n1"}
+    world, replica = await settled(balancer("agent", local=True), balancer(), hosts=hosts)
+    replica.context.snapshot.set_unreadable(DAEMON_SETS, "forbidden")
+    cordon(world, "n1")
+    assert (await held_for(replica, "web", "n1"))[0] == 0
+
+
+@on_virtual_time
+async def test_a_new_leader_reports_no_expiry_of_a_drain_that_ended_long_ago():
+    world, replica = await settled(balancer(), hosts={"web": "n1 n2"})
+    cordon(world, "n1")
+    await held_for(replica, "web", "n1")
+    await asyncio.sleep(3600)
+    replica.stop()
+    Replica(world, leads=True)
+    await asyncio.sleep(100)
+    assert world.reasons("n1") == ["NodeExcluded"]
 
 
 @on_virtual_time

@@ -193,3 +193,15 @@ def test_a_node_that_is_made_again_inherits_no_grace():
     assert snapshot.node_reasons(model(failing)) == ()
     failing["metadata"]["uid"] = "another"
     assert snapshot.node_reasons(model(failing)) == ("NotReady",)
+
+
+def test_an_unready_endpoint_of_a_second_family_wakes_a_service_with_dns_records():
+    manifest = service("web", local=True, dns_names="web.example.com")
+    placed = [("n1", {"ready": False})]
+    six = {"name": "six", "family": "IPv6"}
+    snapshot = snapshot_of(
+        node("n1"), manifest, endpoint_slice("web", *placed), endpoint_slice("web", **six)
+    )
+    with snapshot.observed_by(woken := Woken()):
+        put(snapshot, endpoint_slice("web", *placed, **six))
+    assert woken.names == {"web"}

@@ -13,13 +13,16 @@ from msgspec import Struct
 
 from webhook._engine.losses import can_move
 from webhook._engine.nodes import Bits
-from webhook._engine.sets import Sets
+from webhook._engine.sets import Pool, Sets
 from webhook._engine.settling import Settling
 from webhook._engine.snapshot import Snapshot
 from webhook._model import names
 from webhook._model.objects import Key, Node
+from webhook._model.resources import DAEMON_SETS
+from webhook._rules.leaving import may_leave
 from webhook._rules.marks import LABEL_MARKS, Mark
-from webhook._rules.text import counted
+from webhook._rules.reasons import is_excluded
+from webhook._rules.text import counted, one_line
 
 _OUR_VALUES = (names.GATE_VALUE, names.DRAIN_VALUE, names.MANUAL_VALUE)
 
@@ -68,13 +71,17 @@ class Drains:
         going = bit | index.removing | index.marked[Mark.DELETING]
         labelled = index.labelled.get(names.EXCLUDE_LABEL, {})
         out_by_us = (excluding | sum(labelled.get(value, 0) for value in _OUR_VALUES)) & ~going
+        if is_excluded(node):  # two drains must not each wait for the other to end
+            out_by_us &= ~(excluding | labelled.get(names.DRAIN_VALUE, 0))
         staying = ~(going | excluding | index.marked[Mark.EXCLUDE_LABEL])
 
         # Nobody can tell which nodes an unreadable Service has, so it gets the delay at least.
         serves = heeded = bool(self.snapshot.unreadable)
         outlook, because, moving = Outlook.ENOUGH, "", set()
+        if stranded := self._unreadable_and_only_here(bit, staying):
+            outlook, because = Outlook.ALONE, f"Service {stranded} has no Pod on another node"
         for services, sets in self._served_through(bit):
-            serves, heeded = True, heeded or not LABEL_MARKS.isdisjoint(sets.plan.selection.drops)
+            serves, heeded = True, heeded or _heeds_label(sets)
             found, why = self._outlook(node, services[0], sets, staying, out_by_us, patient)
             if found is Outlook.PODS_MUST_MOVE:
                 endpoints = sets.backends.by_node.get(node.name, ())
@@ -99,27 +106,46 @@ class Drains:
         for services, sets in self._served_through(excluded):
             if sets.plan.minimum.is_outage(sets.tally):
                 unlabelled = index.entrances(sets.plan.selection.drops - LABEL_MARKS)
-                for name in index.names(
-                    sets.backends.able(sets.pool.selected & unlabelled & excluded)
-                ):
+                needed = sets.backends.able(self._selected(sets.pool) & unlabelled & excluded)
+                for name in index.names(needed):
                     votes[name] += len(services)
                     examples.setdefault(name, services[0])
         best = min(votes, key=lambda name: (-votes[name], name), default=None)
         return (best, examples[best]) if best else None
+
+    def _selected(self, pool: Pool) -> Bits:
+        """The nodes that a pool would pick, were it not for their exclude label."""
+        if names.EXCLUDE_LABEL not in pool.keys:
+            return pool.selected
+        return pool.selected | self.snapshot.index.matching(
+            pool.nodes.ignoring(names.EXCLUDE_LABEL)
+        )
+
+    def _unreadable_and_only_here(self, bit: Bits, staying: Bits) -> Key | None:
+        """Whatever its selectors say, a Local Service is served only by the hosts of its Pods."""
+        snapshot, index = self.snapshot, self.snapshot.index
+        for key in sorted(
+            key for key in snapshot.unreadable if snapshot.services[key].service.local
+        ):
+            endpoints = (each for one in snapshot.slices_of(key) for each in one.endpoints)
+            hosts = sum(map(index.bit, {each.node for each in endpoints if each.working}))
+            if hosts & index.alive & bit and not hosts & index.alive & staying:
+                return key
+        return None
 
     def _served_through(self, nodes: Bits) -> Iterator[tuple[Sequence[Key], Sets]]:
         """Services that fare alike and that these nodes could serve, with the sets of the first."""
         snapshot = self.snapshot
         nodes &= snapshot.index.alive
         for pool in snapshot.pools.values():
-            if pool.selected & nodes:
+            if self._selected(pool) & nodes:
                 for cohort, services in pool.cohorts.items():
                     if cohort.reachable:
                         yield services, snapshot.sets(services[0])
         hosted = (snapshot.hosted[name] for name in snapshot.index.names(nodes))
         for key in snapshot.stand_ins.union(*hosted):
             sets = snapshot.sets(key)
-            if sets.plan.local and sets.backends.able(sets.pool.selected & nodes):
+            if sets.plan.local and sets.backends.able(self._selected(sets.pool) & nodes):
                 yield [key], sets
 
     def _outlook(
@@ -136,23 +162,20 @@ class Drains:
 
         has = f"Service {key} has {counted(settled, 'other settled node')}"
         short = f"{has}, below its minimum of {minimum.nodes}"
-        alive = sets.pool.selected & sets.index.alive
-        movable = (
-            sets.plan.local and not sets.backends.stand_in and can_move(self.snapshot, key, node)
-        )
+        alive = self._selected(sets.pool) & sets.index.alive
+        movable = sets.plan.local and self._is_known_to_move(key, sets, node)
         if patient:
             arriving, returning = serving(others), serving(others | (alive & out_by_us))
             expected = returning + (settling.missing_hosts(key) if settling else 0)
             # Help that cannot reach the minimum is worth a wait only while there is no node at all.
             if expected > settled and (expected >= minimum.nodes or not settled):
                 if arriving > settled:
-                    return (
-                        Outlook.HELP_IS_COMING,
-                        f"{has}, and one that has only just begun to serve",
-                    )
-                if returning > settled:
-                    return Outlook.HELP_IS_COMING, f"{has}, and waits for an excluded one to return"
-                return Outlook.HELP_IS_COMING, f"{has}, and waits for a Pod to be replaced"
+                    coming = "one that has only just begun to serve"
+                elif returning > settled:
+                    coming = "waits for an excluded one to return"
+                else:
+                    coming = "waits for a Pod to be replaced"
+                return Outlook.HELP_IS_COMING, f"{has}, and {coming}"
             if self.enforce and minimum.declared:
                 return Outlook.SHORT, f"{short}: add {'a replica' if movable else 'a node'}"
         if settled:
@@ -160,3 +183,40 @@ class Drains:
         if patient and movable and alive & ~sets.index.bit(node.name):
             return Outlook.PODS_MUST_MOVE, f"Service {key} has no other node until its Pods move"
         return Outlook.ALONE, f"Service {key} has no other settled node"
+
+    def _is_known_to_move(self, key: Key, sets: Sets, node: Node) -> bool:
+        """A drain must not wait for Pods that it may never evict."""
+        endpoints = sets.backends.by_node.get(node.name, ())
+        return (
+            bool(endpoints)
+            and all(each.pod for each in endpoints)
+            and DAEMON_SETS not in self.snapshot.facts.unreadable
+            and can_move(self.snapshot, key, node)
+        )
+
+
+def _heeds_label(sets: Sets) -> bool:
+    """A selector on the label does too. That is how Cilium is made to follow it."""
+    drops = sets.plan.selection.drops
+    return not LABEL_MARKS.isdisjoint(drops) or names.EXCLUDE_LABEL in sets.pool.keys
+
+
+def progress(snapshot: Snapshot, node: Node, *, enforce: bool) -> str | None:
+    """Where a node's guarded drain stands, as far as can be told without the server's memory."""
+    since = node.annotations.get(names.LEAVING_SINCE)
+    if since is None:
+        return None
+    leaving = f"leaving since {one_line(since, 40)}"
+    if not may_leave(node, snapshot.rules):
+        return f"{leaving}; it is back as soon as it is healthy"
+    found = Drains(snapshot=snapshot, enforce=enforce, settling=None).assess(node)
+    where = "out of" if is_excluded(node) else "still in"
+    if found.outlook.waits:
+        next_step = f"its evictions are held until --max-hold, since {found.because}"
+    elif is_excluded(node):
+        next_step = "its Pods may go once the traffic delay is over, and an uncordon brings it back"
+    elif found.outlook.allows_exclusion:
+        next_step = "it waits for the leader, or for other nodes to settle"
+    else:
+        next_step = f"it stays there and nothing is held, since {found.because}"
+    return f"{leaving}, and {where} load balancers; {next_step}"

@@ -27,6 +27,7 @@ class Losses:
     def __init__(self, snapshot: Snapshot, *, worst_case: bool) -> None:
         self.remains: Remains = {}
         self.doubts: set[Doubt] = set()
+        self._swept: set[Key] = set()
         self._snapshot, self._worst_case = snapshot, worst_case
 
     def empty(self, node: str) -> None:
@@ -60,7 +61,8 @@ class Losses:
                         continue
                 kept.append(endpoint)
             self._keep(key, new.name, kept)
-            if deselected:
+            if deselected and key not in self._swept:
+                self._swept.add(key)
                 self._drop_doomed(key)
 
     def _drop_doomed(self, key: Key) -> None:

@@ -179,6 +179,9 @@ class Snapshot:
         assert sets is not None
         return sets
 
+    def slices_of(self, service: Key) -> list[EndpointSlice]:
+        return [self.slices[key] for key in self._slices_by_service[service]]
+
     def _policy(self, service: Service) -> Policy:
         return read_policy(service, self.rules, PROVIDERS)
 
@@ -199,8 +202,7 @@ class Snapshot:
             stored = old.service
             if (stored.local, stored.ip_families) == (service.local, service.ip_families):
                 return old.sets.backends
-        slices = (self.slices[key] for key in self._slices_by_service[service.key])
-        return Backends(service, slices, self.index)
+        return Backends(service, self.slices_of(service.key), self.index)
 
     def _resolve_again(self) -> None:
         """Something that providers look at has changed."""
@@ -285,8 +287,12 @@ def changed_labels(old: Node, new: Node) -> Collection[str]:
 
 
 def _outline(sets: Sets) -> object:
-    """Everything about a Service's endpoints that shapes its sets."""
-    return sets.cohort or (sets.backends.hosts, sets.serving.bits)
+    """Everything about a Service's endpoints that shapes its sets or its DNS records."""
+    backends = sets.backends
+    if sets.plan.local and sets.plan.dns:  # each record looks at its own family's endpoints
+        placed = {(e.node, e.family, e.tier) for each in backends.by_node.values() for e in each}
+        return backends.hosts, sets.serving.bits, placed
+    return sets.cohort or (backends.hosts, sets.serving.bits)
 
 
 def _dns_names(view: View | None) -> Iterable[str]:

@@ -34,6 +34,14 @@ class NodeFilter(NamedTuple):
         """The nodes that match `selector` as well."""
         return _narrow(self, selector) if selector.constraints else self
 
+    def ignoring(self, key: str) -> "NodeFilter":
+        """The nodes that would match if they did not have this label."""
+        return NodeFilter.any_of(
+            Selector(pair for pair in selector.constraints.items() if pair[0] != key)
+            for selector in self.selectors
+            if key not in selector.constraints or not selector.constraints[key].required
+        )
+
 
 EVERY_NODE = NodeFilter(frozenset({Selector()}))
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from webhook._engine.drains import progress
 from webhook._engine.judgement import Change, Judgement
 from webhook._engine.provenance import Origin, origin
 from webhook._engine.snapshot import Snapshot
@@ -50,7 +51,8 @@ def explain_nodes(
     snapshot = source.load(whole_cluster=True)
     nodes = choose_nodes(snapshot, names, None).values()
     stored = _read_whole(source, [node for node in nodes if snapshot.node_reasons(node)])
-    accounts = (_Account(snapshot, node, stored.get(node.name), listed) for node in nodes)
+    enforce = bool(source.published and source.published.enforce)
+    accounts = (_Account(snapshot, node, stored.get(node.name), listed, enforce) for node in nodes)
     if output in ("json", "yaml"):
         items = [account.data() for account in accounts]
         print_data(items[0] if len(names) == 1 else {"items": items}, output)
@@ -80,7 +82,7 @@ class _Account:
     """All that there is to say of one node."""
 
     def __init__(
-        self, snapshot: Snapshot, node: Node, stored: Json | None, listed: Selector
+        self, snapshot: Snapshot, node: Node, stored: Json | None, listed: Selector, enforce: bool
     ) -> None:
         def effects(new: Node | None) -> _Effects:
             found = by_name(Judgement(snapshot, Change.of_node(node, new)).effects)
@@ -102,6 +104,7 @@ class _Account:
             reason: origin(reason, stored, snapshot.rules) if stored else Origin()
             for reason in snapshot.node_reasons(node)
         }
+        self._drain = progress(snapshot, node, enforce=enforce)
         self._overridden = allows_disruption(node, now)
         self._notes = [false_exclude_label(node.name)] if has_false_exclude_label(node) else []
         self._notes += annotation_problems(node, now)
@@ -125,6 +128,7 @@ class _Account:
             "override": None
             if override is None
             else {"value": override, "active": self._overridden},
+            "drain": self._drain,
             "notes": self._notes,
             "services": [
                 {
@@ -148,6 +152,8 @@ class _Account:
             say(f"Reason:    {reason}: it {words}{_aside(reason, found)}")
         if self._overridden:
             say(f"Override:  {describe_override(node)}", "yellow")
+        if self._drain:
+            say(f"Drain:     {self._drain}", "yellow")
         for note in self._notes:
             say(f"Note:      {note}")
         say(f"Serving:   {counted(len(self._served), 'Service')}")

@@ -11,13 +11,14 @@ import click
 from click.core import ParameterSource
 
 from webhook._model import names
+from webhook._model.errors import NodewardError
 from webhook._rules.settings import RuleSettings
 from webhook._rules.text import quoted
 from webhook.cli._cluster import with_cluster
 from webhook.cli._nodes import node_selector
 from webhook.cli._options import credentials, rule_flags, rules_given, traffic_delay
 from webhook.cli._output import say
-from webhook.cli._source import Source
+from webhook.cli._source import InputError, Source
 
 if TYPE_CHECKING:
     from webhook._kube.client import Client
@@ -60,7 +61,10 @@ def switch(source: Source, nodes: Iterable[str], *, out: bool) -> bool:
                 say(f"node/{name} unchanged: it was not excluded")
         return changed
 
-    return with_cluster(source.kubeconfig, source.context, work)
+    try:
+        return with_cluster(source.kubeconfig, source.context, work)
+    except NodewardError as error:  # exit code 1 would say that nothing was changed
+        raise InputError(str(error)) from None
 
 
 def wait_for_load_balancers(source: Source, seconds: float) -> None:

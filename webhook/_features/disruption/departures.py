@@ -27,9 +27,10 @@ log = logging.getLogger(__name__)
 HELD = Metric("guard_held_seconds", "node", "How long a node whose Pods are held has been leaving.")
 EXCLUDED = Metric("guard_excluded_seconds", "node", "How long a node has had the guard's label.")
 
-# The label is due within milliseconds, or within 20 s if a leader has just died. If it takes longer
-# than this the fault is ours, and must not hold up a drain.
-LABEL_PATIENCE = 45.0
+# The label comes within milliseconds as a rule. A leader that has just died is replaced in 20 s,
+# and one that has just started waits a delay for nodes to settle. If the label takes longer than
+# this and that delay, the fault is ours, and must not hold up a drain.
+_LABEL_PATIENCE = 45.0
 # Retries are answered from an assessment of up to this age. One that admits is always made afresh.
 _ASSESSMENT_LIFETIME = 0.5
 
@@ -155,7 +156,7 @@ class Departures(Observer):
 
         if departure.label_due is None:
             departure.label_due = now
-        if now - departure.label_due > LABEL_PATIENCE:
+        if now - departure.label_due > _LABEL_PATIENCE + delay:
             return Ruling(warning="nodeward has failed to take it out of load balancers")
         wait = f", which then have {_span(delay)} to stop using it" if found.heeded else ""
         return Ruling(f"it is being taken out of load balancers{wait}", warning, not found.heeded)

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 # While a node is leaving, nodes settle and holds run out with no event to say so.
 _TICK = 0.5
+_ASSESSMENTS_A_SECOND = 20  # of nodes that are waiting, however many there are
 # The autoscaler taints a batch of nodes within moments, and any resync of a cloud load balancer
 # drops all that have its taint. So the first is not excluded before the rest can have been seen.
 _AUTOSCALER_BATCH = 1.0
@@ -44,6 +45,8 @@ class _Progress:
     not_before: float = 0.0
     backoff: Backoff = field(default_factory=lambda: Backoff(1, 60))
     told: Outlook | None = None
+    reassess_at: float = 0.0
+    was_patient: bool = False  # this leader has seen it before --max-hold
     expired: bool = False
 
 
@@ -65,7 +68,8 @@ class Excluder(Observer):
         if old and not (new and new.uid == old.uid):
             self._nodes.pop(old.name, None)
         if new and self._concerns_us(new):
-            self._nodes.setdefault(new.name, _Progress(self._context.clock.monotonic()))
+            progress = self._nodes.setdefault(new.name, _Progress(self._context.clock.monotonic()))
+            progress.reassess_at = 0
         if self._nodes:
             self._woken.set()
 
@@ -139,17 +143,18 @@ class Excluder(Observer):
         progress, label = self._nodes[node.name], node.labels.get(names.EXCLUDE_LABEL)
         unstoppable = leaving.is_unstoppable(node, self._context.clock.unix())
         patient = departures.patience(node) > 0
-        if not (patient or progress.expired or unstoppable):
-            progress.expired = True
+        progress.was_patient |= patient
+        # A node that was excluded long before this leader came is just a drained one.
+        if not (patient or progress.expired or unstoppable) and (progress.was_patient or not label):
+            progress.expired, progress.reassess_at = True, 0
             if (found := self._assess(node, departures, patient=True)).outlook.waits:
                 note = f"Its drain goes on after --max-hold, although {found.because}"
                 self._tell(node, EventReason.HOLD_EXPIRED, note)
 
-        batch_is_open = (
-            taints_among(node, [names.AUTOSCALER_TAINT])
-            and self._context.clock.monotonic() < progress.began + _AUTOSCALER_BATCH
-        )
-        if label is None and not batch_is_open:
+        now = self._context.clock.monotonic()
+        if taints_among(node, [names.AUTOSCALER_TAINT]):
+            progress.reassess_at = max(progress.reassess_at, progress.began + _AUTOSCALER_BATCH)
+        if label is None and now >= progress.reassess_at:
             found = self._assess(node, departures, patient=patient and not unstoppable)
             if found.outlook.allows_exclusion:
                 if await self._write(node, label=names.DRAIN_VALUE):
@@ -158,6 +163,7 @@ class Excluder(Observer):
                     note = f"Taken out of load balancers for its drain{although}"
                     self._tell(node, EventReason.NODE_EXCLUDED, note)
                 return
+            progress.reassess_at = now + len(self._nodes) / _ASSESSMENTS_A_SECOND
             if found.outlook is not progress.told:
                 progress.told, waits = found.outlook, found.outlook.waits
                 reason = EventReason.EXCLUSION_WAITING if waits else EventReason.EXCLUSION_SKIPPED
@@ -192,7 +198,7 @@ class Excluder(Observer):
             ):
                 progress.backoff.reset()
                 if over:
-                    progress.told, progress.expired = None, False
+                    progress.told, progress.expired, progress.was_patient = None, False, False
                 return True
             progress.excluding = False  # a dry run
         except (ConflictError, NotFoundError):
