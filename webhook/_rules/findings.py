@@ -171,8 +171,7 @@ class Breach(NamedTuple):
     @classmethod
     def of(cls, breaches: Sequence[Effect]) -> "Breach":
         worst, effect = worst_breach(breaches)
-        first = sorted([key for each in breaches for key in each.services[:_MAX_NAMED]])
-        others = [key for key in first[:_MAX_NAMED] if key != worst]
+        others = [key for key in _first_keys(breaches) if key != worst]
         return cls(worst, effect, others, count_services(breaches))
 
     def services(self, width: int) -> str:
@@ -242,7 +241,12 @@ def count_services(effects: Iterable[Effect]) -> int:
 
 
 def name_services(effects: Sequence[Effect], width: int = _LIST_WIDTH) -> str:
-    return first_few((str(key) for key, _ in by_name(effects)), count_services(effects), width)
+    return first_few(map(str, _first_keys(effects)), count_services(effects), width)
+
+
+def _first_keys(effects: Iterable[Effect]) -> list[Key]:
+    """The first Services by name, and more of them than any message has room for."""
+    return sorted([key for effect in effects for key in effect.services[:_MAX_NAMED]])[:_MAX_NAMED]
 
 
 def by_name(effects: Iterable[Effect]) -> Iterator[tuple[Key, Effect]]:

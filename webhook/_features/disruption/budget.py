@@ -55,7 +55,9 @@ class Budget:
         if not draw.touches_a_budget(self._snapshot):
             return ADMIT
         if self._exemptions.cover(request.user_info, new or old, draw.now):
-            if self._judge_alone(draw):
+            if not draw.dry_run:
+                draw.find_breached(self._snapshot, self._ledger.recall().reservations)
+            if draw.breached:
                 self._trail.overridden(draw, request.user_info.username)
             self._remember(draw)
             return ADMIT
@@ -150,16 +152,12 @@ class Budget:
         cause = "the API server did not answer in time"
         if not (answered or contested):
             return self._admit_without("checking its budget", draw, cause)
-        if denial := self._judge_alone(draw):
-            return denial
+        allocation = Allocation(self._snapshot, [draw], self._ledger.recall().reservations, {})
+        if allocation.denied:
+            return allocation.denied[draw]
         if contested:
             return Decision(denial="too many nodes are being disrupted at once: try again")
         return self._admit_without("reserving it", draw, cause)
-
-    def _judge_alone(self, draw: Draw) -> Decision | None:
-        """The denial that follows from what this replica knows without asking, if one does."""
-        reservations = self._ledger.recall().reservations
-        return Allocation(self._snapshot, [draw], reservations, {}).denied.get(draw)
 
     def _admit_without(self, step: str, draw: Draw, cause: object) -> Decision:
         self._remember(draw)

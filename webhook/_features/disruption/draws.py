@@ -34,6 +34,11 @@ class Draw:
         change = Change.of_node(self.old, self.new)
         return Judgement(snapshot, change, assuming=assuming, only_declared=True)
 
+    def find_breached(self, snapshot: Snapshot, reservations: Mapping[str, Reservation]) -> None:
+        """For a draw that is exempt, and so needs no denial to be worded."""
+        if breaches := self.judge(snapshot, _pending(snapshot, reservations, {})).breaches:
+            self.breached = findings.Breach.of(breaches).services(_NAMES_WIDTH)
+
     def touches_a_budget(self, snapshot: Snapshot) -> bool:
         if self._leaves_a_declared_cohort(snapshot):
             return True
@@ -72,12 +77,7 @@ class Allocation:
         self.denied: dict[Draw, Decision] = {}
         self._snapshot, self._reservations = snapshot, reservations
         self._breached: set[Key] = set()  # one Service of each group that fares alike
-        # The reserved nodes whose write we have not seen. They count as gone.
-        self._pending = dict.fromkeys(
-            name
-            for name, reservation in reservations.items()
-            if is_pending(live.get(name, snapshot.nodes.get(name)), reservation.resource_version)
-        )
+        self._pending = _pending(snapshot, reservations, live)
         together = self._fit_together(draws, {**live, **self._pending})
         for draw in draws[:together]:
             self._grant(draw)
@@ -137,3 +137,14 @@ class Allocation:
             notes=findings.annotation_warnings(draw.new or draw.old, draw.now),
         )
         self._breached.update(effect.services[0] for effect in breaches)
+
+
+def _pending(
+    snapshot: Snapshot, reservations: Mapping[str, Reservation], live: Overlay
+) -> dict[str, None]:
+    """The reserved nodes whose write we have not seen. They count as gone."""
+    return dict.fromkeys(
+        name
+        for name, reservation in reservations.items()
+        if is_pending(live.get(name, snapshot.nodes.get(name)), reservation.resource_version)
+    )
