@@ -36,6 +36,8 @@ def test_commands_agree_with_the_server(cluster):
     assert cluster.try_cordon("n1")
     assert cordon() == (1, SERVERS)
     assert "current" in nodeward("status", "-A").stdout
+    code, said = cordon("--waive=shop/web")
+    assert (code, said.endswith("the server still enforces the minimum of shop/web")) == (0, True)
 
     # A flag wins over its own setting, and over no other.
     assert cordon("--removal-taint=other") == (0, f"{SERVERS}, apart from --removal-taint")
@@ -58,12 +60,12 @@ def test_commands_agree_with_the_server(cluster):
     cluster.api.call("PATCH", LEASE, {"metadata": {"annotations": {SETTINGS: "{"}}})
     assert f"{DEFAULTS}the server's cannot be read: the Lease's {SETTINGS} is" in cordon()[1]
 
-    cluster.kubectl("create", "serviceaccount", "reader", "-n", "other")
+    cluster.kubectl("create", "serviceaccount", "lister", "-n", "other")
     resources = "--resource=nodes,services,endpointslices,daemonsets"
-    cluster.kubectl("create", "clusterrole", "reader", "--verb=list", resources)
-    binding = ("--clusterrole=reader", "--serviceaccount=other:reader")
-    cluster.kubectl("create", "clusterrolebinding", "reader", *binding)
-    token = cluster.kubectl("create", "token", "reader", "-n", "other").stdout.strip()
-    code, said = cordon(kubeconfig=cluster.plane.write_kubeconfig("reader", token, None))
+    cluster.kubectl("create", "clusterrole", "lister", "--verb=list", resources)
+    binding = ("--clusterrole=lister", "--serviceaccount=other:lister")
+    cluster.kubectl("create", "clusterrolebinding", "lister", *binding)
+    token = cluster.kubectl("create", "token", "lister", "-n", "other").stdout.strip()
+    code, said = cordon(kubeconfig=cluster.plane.write_kubeconfig("lister", token, None))
     assert code == 0
     assert said.startswith(f"{DEFAULTS}the server's cannot be read: the API server answered 403")

@@ -1,7 +1,8 @@
 """A control plane, nodeward under its shipped RBAC, and the sample cluster."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from webhook._model import names
@@ -51,15 +52,18 @@ class Sandbox:
 
 
 @contextlib.contextmanager
-def start_sandbox(version: str | None, report: Callable[[str], None]) -> Iterator[Sandbox]:
+def start_sandbox(
+    version: str | None, report: Callable[[str], None], flags: Sequence[str]
+) -> Iterator[Sandbox]:
+    """`flags` are for `nodeward serve`."""
     programs = control_plane_programs(version)
     report("Starting etcd and kube-apiserver on loopback")
     with control_plane(programs) as plane:
         api = plane.api
         report(f"Starting on Kubernetes {api.get('/version')['gitVersion']}: nodeward serve")
-        report(f"  {' '.join(SERVE_FLAGS)}")
+        report(f"  {shlex.join(flags)}")
         api.call("POST", CRDS.path(), sample.DNS_ENDPOINT_CRD)
-        sandbox = Sandbox(plane, _start_nodeward(plane))
+        sandbox = Sandbox(plane, _start_nodeward(plane, flags))
         plane.start_controller_manager()
         sandbox.wait_for("the API server to call nodeward", lambda: is_reviewed(api))
 
@@ -71,7 +75,8 @@ def start_sandbox(version: str | None, report: Callable[[str], None]) -> Iterato
             verdicts = api.get(NODE_ELIGIBILITIES.path())["items"]
             return counts == ["1", "3", "1", "5", "5"] and len(verdicts) == 6
 
-        sandbox.wait_for("the first hashes", settled)
+        if flags == SERVE_FLAGS:  # others may give other counts, or write nothing at all
+            sandbox.wait_for("the first hashes", settled)
         yield sandbox
 
 
@@ -83,9 +88,10 @@ def is_reviewed(api: Api) -> bool:
     return len(api.call("PATCH", path, patch).warnings) == 2
 
 
-def _start_nodeward(plane: ControlPlane) -> Process:
+def _start_nodeward(plane: ControlPlane, flags: Sequence[str]) -> Process:
     address = f"{LOOPBACK}:{free_port()}"
-    registered = plane.run("nodeward", "register", f"--url=https://{address}", "--guard-drains")
+    guard = [flag for flag in flags if flag == "--guard-drains"]  # it has a webhook of its own
+    registered = plane.run("nodeward", "register", f"--url=https://{address}", *guard)
     if registered.returncode:
         raise NodewardError(f"nodeward register failed: {registered.stderr.strip()}")
     kubeconfig = plane.write_kubeconfig(names.NAME, plane.service_account_token())
@@ -96,6 +102,6 @@ def _start_nodeward(plane: ControlPlane) -> Process:
         f"--webhook-bind-address={address}",
         f"--health-probe-bind-address={LOOPBACK}:{free_port()}",
         f"--metrics-bind-address={LOOPBACK}:{free_port()}",
-        *SERVE_FLAGS,
+        *flags,
     ]
     return plane.spawn(names.NAME, command)

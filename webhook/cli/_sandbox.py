@@ -1,19 +1,32 @@
 """`nodeward sandbox`."""
 
 import contextlib
+import functools
 import shlex
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
 from webhook._sandbox.programs import DEFAULT_VERSION, parse_version
 from webhook.cli._options import option, parsed_by
 
 if TYPE_CHECKING:
     from webhook._sandbox.sandbox import Sandbox
+
+# The sandbox decides where its server runs and how the API server comes to trust it.
+_RESERVED = (
+    "kubeconfig",
+    "context",
+    "namespace",
+    "webhook_bind_address",
+    "cert_dir",
+    "no_inject_ca",
+    "client_ca_file",
+)
 
 kubernetes_version = option(
     "--kubernetes-version",
@@ -23,13 +36,14 @@ kubernetes_version = option(
 
 
 @contextlib.contextmanager
-def running_sandbox(version: str | None) -> "Iterator[Sandbox]":
-    from webhook._sandbox.sandbox import start_sandbox
+def running_sandbox(version: str | None, flags: Sequence[str] = ()) -> "Iterator[Sandbox]":
+    from webhook._sandbox.sandbox import SERVE_FLAGS, start_sandbox
 
     # A closed terminal or a kill must clean up just as Ctrl-C does.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _interrupt)
-    with start_sandbox(version, report=lambda step: click.echo(step, err=True)) as sandbox:
+    report = functools.partial(click.echo, err=True)
+    with start_sandbox(version, report, flags or SERVE_FLAGS) as sandbox:
         yield sandbox
 
 
@@ -39,11 +53,28 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
+def _check_serve_flags(flags: Sequence[str]) -> None:
+    """A slip should not cost the start of a control plane."""
+    from webhook.cli._serve import serve
+
+    parsed = serve.make_context("nodeward serve", list(flags))
+    for name in _RESERVED:
+        if parsed.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            flag = "--" + name.replace("_", "-")
+            raise click.UsageError(f"the sandbox decides {flag} itself: leave it out")
+
+
 @click.command()
+@click.argument("flags", nargs=-1, metavar="[-- FLAGS]")
 @kubernetes_version
-def sandbox(kubernetes_version: str | None) -> None:
-    """Run nodeward on a local control plane, for your own kubectl."""
-    with running_sandbox(kubernetes_version) as box, contextlib.suppress(KeyboardInterrupt):
+def sandbox(flags: tuple[str, ...], kubernetes_version: str | None) -> None:
+    """Run nodeward on a local control plane, for your own kubectl.
+
+    FLAGS are those of `nodeward serve`, to rehearse a configuration. They replace the usual ones.
+    """
+    if flags:
+        _check_serve_flags(flags)
+    with running_sandbox(kubernetes_version, flags) as box, contextlib.suppress(KeyboardInterrupt):
         click.echo(
             "\nThe sandbox is up. In another terminal:\n\n"
             f"  export KUBECONFIG={shlex.quote(str(box.plane.kubeconfig))}\n"

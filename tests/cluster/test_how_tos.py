@@ -1,0 +1,115 @@
+"""The rolling upgrade and the CI gate, run as their pages give them, and waiting for a check."""
+
+import json
+import re
+import shlex
+import time
+
+import pytest
+
+from tests.support.cli import run
+from tests.support.objects import endpoint_slice, node, service
+from tests.support.tools import ROOT
+from webhook._sandbox.process import free_port
+from webhook.cli._completion import complete_for_kubectl
+
+ZONE = "topology.kubernetes.io/zone"
+
+
+@pytest.fixture
+def shop(cluster, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(cluster.plane.kubeconfig))
+    cluster.stop_servers()
+    cluster.create(
+        *(node(f"edge-{n}", {"pool": "edge", ZONE: zone}) for n, zone in enumerate("abab", 1)),
+        service("api", node_selector="pool=edge", min_eligible_nodes="2"),
+        endpoint_slice("api", "edge-1", "edge-2"),
+        service("checkout", local=True),
+        endpoint_slice("checkout", "edge-1", "edge-2"),
+        service("lobby", local=True),
+        endpoint_slice("lobby", "edge-4"),
+    )
+    return cluster
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / "docs" / page).read_text())
+
+
+def replay(page):
+    """Run each command that a page shows with its output. Returns the exit codes."""
+    codes = []
+    for block in blocks(page, "console"):
+        command, _, output = block.partition("\n")
+        result = run(*shlex.split(command.removeprefix("$ nodeward ")))
+        assert result.stdout == output, command
+        codes.append(result.code)
+    return codes
+
+
+def test_the_rolling_upgrade(shop):
+    assert replay("rolling-upgrade.md") == [0, 1, 0]
+    script = "".join(blocks("rolling-upgrade.md", "sh"))
+    [wave] = re.findall(r'wave="(.*)"', script)
+    assert f"  {wave}\n" in blocks("rolling-upgrade.md", "console")[-1]
+    result = shop.plane.run("sh", "-ec", script)
+    assert result.returncode == 0, result
+    for name in wave.split():
+        assert f"node/{name} drained\n" in result.stdout
+    assert result.stdout.endswith("uncordoned\nPassed: 2 Services.\n")
+
+
+def test_the_ci_gate(shop, tmp_path, monkeypatch):
+    (tmp_path / "deploy").mkdir()
+    (tmp_path / "deploy/api.json").write_text(json.dumps(service("api", min_eligible_node="2")))
+    monkeypatch.chdir(tmp_path)
+    assert replay("ci-gate.md") == [1, 0, 1, 0]
+
+
+def test_a_check_waits_until_it_passes_or_the_time_is_up(shop, monkeypatch):
+    shop.cordon("edge-4")
+    late = run("check", "--wait=1ms")
+    assert (late.code, late.stdout.startswith("FAIL  shop/lobby")) == (1, True)
+
+    # The cluster changes while the command sleeps.
+    steps = [lambda: None, lambda: shop.cordon("edge-4", on=False)]
+    monkeypatch.setattr(time, "sleep", lambda _: steps.pop(0)())
+    result = run("check", "--wait=1h")
+    monkeypatch.undo()
+    assert (result.code, result.stdout, steps) == (0, "Passed: 3 Services.\n", [])
+    assert result.stderr.splitlines()[1:] == ["waiting: shop/lobby"]
+
+
+def test_a_check_waits_for_an_api_server_but_not_for_a_right(shop, monkeypatch):
+    config = shop.plane.write_kubeconfig("away", "token", f"https://127.0.0.1:{free_port()}")
+    assert run("check", "--wait=1ms", "--kubeconfig", config).code == 2
+
+    monkeypatch.setattr(
+        time, "sleep", lambda _: config.write_text(shop.plane.kubeconfig.read_text())
+    )
+    result = run("check", "--wait=1h", "--kubeconfig", config)
+    assert (result.code, result.stderr.startswith("waiting: cannot reach the API")) == (0, True)
+
+    refused = run("check", "--wait=1h", "--kubeconfig", shop.plane.write_kubeconfig("no", "wrong"))
+    monkeypatch.undo()
+    assert (refused.code, "waiting" in refused.stderr) == (2, False)
+
+
+def test_the_names_of_objects_are_completed(shop, monkeypatch, capsys):
+    def offered(line):
+        monkeypatch.setattr("sys.argv", ["kubectl_complete-nodeward", *line.split(" ")])
+        complete_for_kubectl()
+        printed = capsys.readouterr()
+        assert printed.err == ""
+        return printed.out.split()[:-1]
+
+    assert offered("plan edge-1 edge-3 e") == ["edge-2", "edge-4"]
+    assert offered("simulate drain node/edge-1") == ["node/edge-1"]
+    assert (offered("status kube"), offered("status lob")) == (["kubernetes"], [])
+    assert offered("-n shop status svc/") == ["svc/api", "svc/checkout", "svc/lobby"]
+    assert offered("status -A l") == ["lobby"]
+    assert offered("status -n sho") == ["shop"]
+    assert offered("check --waive shop/c") == ["shop/checkout"]
+    assert offered(f"plan -f {ROOT / 'docs/sample-cluster.yaml'} w") == ["worker-1", "worker-2"]
+    away = shop.plane.write_kubeconfig("away", "token", f"https://127.0.0.1:{free_port()}")
+    assert offered(f"plan --kubeconfig {away} ") == offered("plan -f nowhere -f - ") == []
