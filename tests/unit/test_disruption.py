@@ -169,7 +169,9 @@ async def test_a_problem_is_recorded_again_for_as_long_as_it_lasts():
     with reporter.reminding():
         reporter.report(web.key, web, ["wrong", "soon mended"])
         reporter.report(web.key, web, ["wrong"])
-        await asyncio.sleep(3600)
+        await asyncio.sleep(3190)  # to 10 s before the third reminder
+        reporter.report(web.key, web, ["wrong", "new"])
+        await asyncio.sleep(20)
     await asyncio.sleep(3600)
     again = [f"wrong (still so at 2030-03-17T18:{minute}0:00Z)" for minute in "024"]
-    assert events == ["soon mended", "wrong", *again]
+    assert events == ["soon mended", "wrong", *again[:2], "new", again[2]]

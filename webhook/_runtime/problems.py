@@ -12,21 +12,23 @@ from webhook._runtime.recorder import EventReason, Recorder
 # The API server keeps an Event for an hour by default. At a third of that, a reminder that is lost
 # in a change of leader leaves no gap.
 _REMINDER_PERIOD = 1200
+_TOO_FRESH = 60  # a problem that was reported this recently can wait for the next round
 
 
 class ProblemReporter:
     def __init__(self, recorder: Recorder, clock: Clock) -> None:
         self._recorder, self._clock = recorder, clock
-        self._known: dict[Key, tuple[Service, set[str]]] = {}
+        # Each problem of a Service, with the Unix time at which it was first reported.
+        self._known: dict[Key, tuple[Service, dict[str, float]]] = {}
 
     def report(self, key: Key, service: Service | None, problems: Iterable[str]) -> None:
         """`problems` are all that the Service has now. Only the new ones are recorded."""
-        before, known = self._known.pop(key, (None, set[str]()))
+        before, known = self._known.pop(key, (None, dict[str, float]()))
         if service and (current := set(problems)):
-            self._known[key] = service, current
-            self._record(
-                service, current - known if before and before.uid == service.uid else current
-            )
+            known = known if before and before.uid == service.uid else {}
+            now = self._clock.unix()
+            self._known[key] = service, {each: known.get(each, now) for each in current}
+            self._record(service, current - known.keys())
 
     @contextmanager
     def reminding(self) -> Iterator[None]:
@@ -44,10 +46,10 @@ class ProblemReporter:
             now = self._clock.unix()
             due = (now // _REMINDER_PERIOD + 1) * _REMINDER_PERIOD
             await asyncio.sleep(due - now)
+            ending = f" (still so at {format_time(due)})"
             for service, problems in self._known.values():
-                self._record(
-                    service, (f"{each} (still so at {format_time(due)})" for each in problems)
-                )
+                lasting = (each for each, since in problems.items() if due - since > _TOO_FRESH)
+                self._record(service, (each + ending for each in lasting))
 
     def _record(self, service: Service, notes: Iterable[str]) -> None:
         for note in sorted(notes):
