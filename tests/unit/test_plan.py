@@ -191,3 +191,12 @@ def test_there_is_no_plan_while_a_service_cannot_be_judged(odd):
 def test_bad_usage(arguments, cause):
     result = on(CLUSTER, "plan", *arguments.split())
     assert (result.code, result.stdout, cause in result.stderr) == (2, "", True), result
+
+
+def test_it_finds_two_waves_where_the_order_of_the_names_leads_to_five():
+    """Each Service has one Pod on some `a` and one on a `b` with another number."""
+    cluster = [node(f"n{number}{side}") for number in range(5) for side in "ab"]
+    names = [each["metadata"]["name"] for each in cluster]
+    for a, b in itertools.permutations(range(5), 2):
+        cluster += [service(f"s{a}{b}", local=True), endpoint_slice(f"s{a}{b}", f"n{a}a", f"n{b}b")]
+    assert planned(cluster, *names)[0] == [names[::2], names[1::2]]

@@ -2,7 +2,8 @@
 
 This is a form of graph colouring, so no quick method always finds the fewest. Each node goes into
 the first wave that has room, the hardest nodes first. The same is then done again with the nodes
-taken wave by wave, in another order. That can never add a wave, and often saves one.
+taken wave by wave, in another order. That can never add a wave, and often saves one. It can
+get stuck, though, so every other attempt starts afresh from a shuffle of all the nodes.
 """
 
 import math
@@ -39,14 +40,16 @@ def pack(nodes: Collection[str], limits: Sequence[Limit]) -> list[list[str]]:
     steps = len(nodes) + sum(len(limit.nodes) for limit in limits)
     packing = _Packing(limits, limits_of, sorted(nodes, key=lambda name: (-pressure[name], name)))
     shuffle = random.Random(0).shuffle
-    for _ in range(min(_MAX_ROUNDS, _MAX_STEPS // steps)):
+    for attempt in range(min(_MAX_ROUNDS, _MAX_STEPS // steps)):
         if len(packing.waves) <= fewest:
             break
-        waves = [list(wave) for wave in packing.waves]
-        shuffle(waves)
-        for wave in waves:
-            shuffle(wave)
-        packing = _Packing(limits, limits_of, (name for wave in waves for name in wave))
+        groups = [sorted(nodes)] if attempt % 2 else [list(wave) for wave in packing.waves]
+        shuffle(groups)
+        for group in groups:
+            shuffle(group)
+        other = _Packing(limits, limits_of, (name for group in groups for name in group))
+        if len(other.waves) <= len(packing.waves):
+            packing = other
     packing.even_out()
     return sorted(map(sorted, packing.waves))
 
