@@ -1,6 +1,6 @@
 apiVersion: v2
 name: nodeward
-description: Warns before a node change takes a Kubernetes Service's last entry node
+description: Takes Kubernetes nodes out of load balancers before a drain, and warns before a Service loses its last node
 type: application
 version: 0.2.0
 appVersion: 0.2.0

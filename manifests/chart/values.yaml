@@ -21,23 +21,25 @@ ports:
   health: 8081
   metrics: 8080
 
+# Which of a Service's nodes go into its hash annotation: "eligible" or "members".
 # "members" suits a cluster with a cloud service controller: see docs/integrations.md.
 hashScope: eligible
 # What runs your LoadBalancer Services: aws, cilium, cloud, k3s, metallb, nodeport or other.
 # Left empty, it is detected for each Service.
 provider: ""
-loadBalancerInterval: 10s
-notReadyGrace: 15s
-removalTaints: []
-startupTaints: []
-ignoreLoadBalancerClasses: []
-dryRun: false
+loadBalancerInterval: 10s # the least time between two hash writes to one LoadBalancer
+notReadyGrace: 15s # how long a healthy node may be NotReady and stay eligible
+removalTaints: [] # your own taints that say that a node is about to go
+startupTaints: [] # your own taints that say that a node is still starting
+ignoreLoadBalancerClasses: [] # Services of these classes are left alone
+dryRun: false # log and warn, but change, hold and deny nothing
 logLevel: info
-extraArgs: []
+extraArgs: [] # for `nodeward serve`: see docs/flags.md
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
+# Denies a node change that takes a Service under its declared minimum: see docs/enforcement.md.
 enforce:
   enabled: false
   # These two apply to the guard as well, even while enforce is off.
@@ -45,11 +47,13 @@ enforce:
   exemptGroups: []
 
 # Takes a node that is being drained out of load balancers, and holds its evictions meanwhile.
+# See docs/drains.md.
 guard:
   enabled: false
   trafficDelay: 30s # how long your load balancers need to drop a node
   maxHold: 10m # how long a drain may wait for other nodes to take over
 
+# Keeps a new node out of load balancers until it is healthy: see docs/join-gate.md.
 joinGate:
   enabled: false
   # Keeps "patch nodes" while the gate is off, so that nodes it still holds are released.
@@ -57,6 +61,7 @@ joinGate:
   # Set to false if neither the gate nor the guard has ever been on.
   release: true
 
+# Publishes names for Services and nodes through external-dns: see docs/dns.md.
 dns:
   domains: [] # none means off
   nodeTemplate: "" # such as "{name}.nodes.example.com"
@@ -67,9 +72,11 @@ dns:
   srv: true # false publishes no SRV records
   srvTrailingDot: true # false for external-dns 0.18 to 0.20
 
+# Keeps a NodeEligibility object for each Node: see docs/verdicts.md.
 nodeVerdicts:
   enabled: true
 
+# The webhooks' TLS certificate: see docs/certificates.md.
 certificates:
   mode: self-managed # or cert-manager, or existing-secret
   lifetime: 2160h

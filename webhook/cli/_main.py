@@ -63,7 +63,7 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="nodeward")
 def group() -> None:
-    """Know which nodes a Service's traffic enters through, before a change takes the last one.
+    """Drain nodes without losing requests, and know which nodes each Service depends on.
 
     Each flag is also an environment variable: --hash-scope is NODEWARD_HASH_SCOPE.
     """
