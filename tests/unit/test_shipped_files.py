@@ -20,6 +20,7 @@ from tests.support.tools import (
     output_of,
     tool,
 )
+from webhook.cli._main import COMMANDS
 from webhook.cli._serve import serve
 
 EVERYTHING = (
@@ -284,11 +285,36 @@ def test_the_chart_and_the_workflow_pass_their_linters():
     assert output_of(tool("actionlint"), *(ROOT / ".github/workflows").iterdir()) == ""
 
 
+def prose(page):
+    """A page without its code blocks, where a comment would pass for a heading."""
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
+def links(page):
+    """The file and the anchor of each link within the repository."""
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+        yield (page.parent / target).resolve() if target else page, anchor
+
+
+def anchors(page):
+    """The anchor that GitHub gives each heading."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
 def test_links_and_flags_in_the_docs_exist():
     commands = run("--help").stdout + (ROOT / "docs/flags.md").read_text()
     for page in [ROOT / "README.md", ROOT / "certs/README.md", *(ROOT / "docs").glob("*.md")]:
-        text = page.read_text()
-        for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-            assert (page.parent / target).exists(), (page.name, target)
-        for flag in re.findall(r"nodeward [a-z]+ [^\n`|&]*?(--[a-z-]+)", text):
+        for target, anchor in links(page):
+            assert target.exists(), (page.name, target)
+            assert not anchor or anchor in anchors(target), (page.name, target.name, anchor)
+        for flag in re.findall(r"nodeward [a-z]+ [^\n`|&]*?(--[a-z-]+)", page.read_text()):
             assert flag in commands, (page.name, flag)
+
+
+def test_the_readme_lists_every_page_and_the_docs_every_command():
+    contents = (ROOT / "README.md").read_text().partition("## Documentation")[2]
+    pages = {page.name for page in (ROOT / "docs").glob("*.md")}
+    assert set(re.findall(r"\(docs/(.*?)\)", contents)) == pages
+    overview = (ROOT / "docs/commands.md").read_text().partition("\n## ")[0]
+    assert set(re.findall(r"`([a-z]+)`", overview)) == set(COMMANDS)
