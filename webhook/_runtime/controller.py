@@ -1,22 +1,37 @@
-"""What every controller shares: a queue fed by the snapshot, workers, and retries."""
+"""What every controller shares: a queue fed by the snapshot, workers, and restraint in writing."""
 
-import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
+from http import HTTPStatus
 from typing import ClassVar, Generic
 
 from webhook._engine.observers import Observer
-from webhook._kube.errors import ConflictError, KubeError, NotFoundError
-from webhook._kube.pacing import Backoff
+from webhook._kube.client import Reply
+from webhook._kube.errors import ApiError, KubeError
+from webhook._model import names
+from webhook._model.objects import Key, Node, Service
+from webhook._rules.text import first_few, quoted
 from webhook._runtime.context import Context
+from webhook._runtime.crew import Crew, Failures
+from webhook._runtime.fights import UNKNOWN, Fights, Opponent, Subject
 from webhook._runtime.queue import K, WorkQueue
+from webhook._runtime.recent import Recent
+from webhook._runtime.recorder import EventReason
+from webhook._runtime.turns import PostponedError, Write
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
-from webhook._runtime.writer import NotLeaderError
 
 log = logging.getLogger(__name__)
 
 _FAN_OUT = 16  # a change that touches more keys than this goes to the bulk lane
+_FAILURES_TO_TELL = 3
+_TELL_AGAIN_AFTER = 1200.0  # well within the hour for which the API server keeps an Event
+# An object's owner can do nothing about these.
+_SERVER_TROUBLE = (
+    HTTPStatus.TOO_MANY_REQUESTS,
+    HTTPStatus.BAD_GATEWAY,
+    HTTPStatus.SERVICE_UNAVAILABLE,
+)
 
 
 class Controller(Observer, ABC, Generic[K]):
@@ -28,7 +43,8 @@ class Controller(Observer, ABC, Generic[K]):
         self.writer, self.recorder = context.writer, context.recorder
         self.queue: WorkQueue[K] = WorkQueue()
         context.errors.setdefault(self.name, 0)
-        self._retries: dict[K, Backoff] = {}
+        self._fights = Fights(context.client, context.clock)
+        self._complaints: Recent[Hashable, bool] = Recent(context.clock, _TELL_AGAIN_AFTER)
 
     @abstractmethod
     def everything(self) -> Collection[K]:
@@ -41,6 +57,13 @@ class Controller(Observer, ABC, Generic[K]):
     async def prepare(self) -> None:
         """Whatever must be done before the first reconcile. Changes meanwhile are queued."""
 
+    def subject(self, key: K) -> Service | Node | None:
+        """Where an Event about a key's writes goes: to the Service or the Node of that name."""
+        if isinstance(key, Key):
+            view = self.snapshot.services.get(key)
+            return view.service if view else None
+        return self.snapshot.nodes.get(str(key))
+
     def failed(self, error: Exception) -> None:
         self.context.errors[self.name] += 1
         log.error("observing a change failed", exc_info=error, extra={"controller": self.name})
@@ -52,38 +75,56 @@ class Controller(Observer, ABC, Generic[K]):
         self.queue.add(keys, express=len(keys) <= _FAN_OUT)
 
     async def run(self) -> None:
-        try:
-            with self.snapshot.observed_by(self):
-                self.queue.add(self.everything())
-                await self.prepare()
-                async with asyncio.TaskGroup() as tasks:
-                    for _ in range(self.workers):
-                        tasks.create_task(self._work())
-        finally:
-            self.queue.close()
+        with self.snapshot.observed_by(self):
+            self.queue.add(self.everything())
+            await self.prepare()
+            await Crew(self, self.workers, self.context.clock, self.context.errors).run()
 
-    async def _work(self) -> None:
-        while True:
-            key = await self.queue.take()
-            fields = {"controller": self.name, "object": key}
-            try:
-                await self.reconcile(key)
-                self._retries.pop(key, None)
-            except (ConflictError, NotFoundError, NotLeaderError) as error:
-                log.debug("cache is behind; retrying", extra=fields | {"error": error})
-                self._retry(key, express=True)
-            except KubeError as error:
-                log.warning("write failed; retrying", extra=fields | {"error": error})
-                self._retry(key)
-            except Exception:
-                self.context.errors[self.name] += 1
-                log.exception("reconcile failed; retrying", extra=fields)
-                self._retry(key)
-            finally:
-                self.queue.done(key)
-            # Most reconciles find nothing to do and never wait. Reviews must get their turn.
-            await asyncio.sleep(0)
+    # What the crew calls
 
-    def _retry(self, key: K, *, express: bool = False) -> None:
-        backoff = self._retries.setdefault(key, Backoff(0.1, 60))
-        self.queue.add_after(key, backoff.delay(), express=express)
+    async def before_write(self, key: K, write: Write) -> None:
+        identity = self._identity(key)
+        if opponent := await self._fights.new_round(identity, write):
+            self.writer.count_fight(self.name, opponent.manager)
+            fields = {"controller": self.name, "object": key, "manager": opponent.manager}
+            log.warning("a write keeps being undone; backing off", extra=fields)
+            note = f"{_name_of(opponent)} keeps undoing nodeward's {self.name} write"
+            note += f", so nodeward repeats it less and less often{_hint(opponent)}"
+            self._complain(key, EventReason.WRITE_UNDONE, note, about=opponent.manager)
+        if wait := self._fights.wait(identity, write):
+            raise PostponedError(wait)
+
+    def after_write(self, key: K, write: Write, reply: Reply) -> None:
+        self._fights.stored(self._identity(key), write, reply)
+
+    def write_failed(self, key: K, error: KubeError, failures: Failures) -> None:
+        refused = isinstance(error, ApiError) and error.status not in _SERVER_TROUBLE
+        if failures.hung or (refused and failures.count >= _FAILURES_TO_TELL):
+            note = f"nodeward's {self.name} write failed, and will be tried again: {error}"
+            if failures.hung and not refused:
+                note += "; an admission webhook that does not answer can cause this"
+            self._complain(key, EventReason.WRITE_FAILED, note)
+
+    def _identity(self, key: K) -> Subject:
+        subject = self.subject(key)
+        return Subject(key, subject.uid if subject else "")
+
+    def _complain(self, key: K, reason: EventReason, note: str, about: str = "") -> None:
+        complaint = self._identity(key), reason, about
+        if (subject := self.subject(key)) and not self._complaints.get(complaint):
+            self._complaints.put(complaint, True)
+            self.recorder.record(subject, reason, note)
+
+
+def _name_of(opponent: Opponent) -> str:
+    if opponent.manager == UNKNOWN:
+        return "Something that leaves no trace in managedFields"
+    return f"The field manager {quoted(opponent.manager, 128)}"
+
+
+def _hint(opponent: Opponent) -> str:
+    if opponent.manager == names.NAME:
+        return ". Is nodeward installed twice?"
+    if others := opponent.candidates:
+        return f". The other managers are {first_few(map(quoted, others), len(others), 300)}"
+    return ""

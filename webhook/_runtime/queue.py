@@ -2,22 +2,63 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 
 
-class WorkQueue(Generic[K]):
-    """Two lanes are served in turn, so that a small change need not wait behind a fan-out."""
+def namespace_of(key: Hashable) -> str:
+    """Keys that have none, such as the names of nodes, share the empty one."""
+    return getattr(key, "namespace", "")
+
+
+class _Lane(Generic[K]):
+    """Namespaces take turns, and within one the keys keep their order."""
 
     def __init__(self) -> None:
-        self._express: OrderedDict[K, None] = OrderedDict()
-        self._bulk: OrderedDict[K, None] = OrderedDict()
-        self._express_next = True
+        self._namespaces: OrderedDict[str, OrderedDict[K, None]] = OrderedDict()
+
+    def __len__(self) -> int:
+        return sum(map(len, self._namespaces.values()))
+
+    def __contains__(self, key: K) -> bool:
+        return key in self._namespaces.get(namespace_of(key), ())
+
+    def add(self, key: K) -> None:
+        if (namespace := namespace_of(key)) not in self._namespaces:
+            self._namespaces[namespace] = OrderedDict()
+        self._namespaces[namespace][key] = None
+
+    def discard(self, key: K) -> None:
+        if keys := self._namespaces.get(namespace := namespace_of(key)):
+            keys.pop(key, None)
+            if not keys:
+                del self._namespaces[namespace]
+
+    def pop(self, paused: Container[str]) -> K | None:
+        for namespace, keys in self._namespaces.items():
+            if namespace not in paused:
+                self._namespaces.move_to_end(namespace)
+                self.discard(key := next(iter(keys)))
+                return key
+        return None
+
+
+class WorkQueue(Generic[K]):
+    """Two lanes are served in turn, so that a small change need not wait behind a fan-out.
+
+    With `express_first`, the bulk lane is served only while the express lane has nothing.
+    """
+
+    def __init__(self, *, express_first: bool = False) -> None:
+        self._express: _Lane[K] = _Lane()
+        self._bulk: _Lane[K] = _Lane()
+        self._express_first, self._express_next = express_first, True
         self._active: set[K] = set()
         self._again: dict[K, bool] = {}  # active keys that were added again, and their lane
         self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._paused: dict[str, asyncio.TimerHandle | None] = {}
         self._work = asyncio.Event()
 
     def __len__(self) -> int:
@@ -28,10 +69,10 @@ class WorkQueue(Generic[K]):
             if key in self._active:
                 self._again[key] = express or self._again.get(key, False)
             elif express:
-                self._bulk.pop(key, None)
-                self._express[key] = None
+                self._bulk.discard(key)
+                self._express.add(key)
             elif key not in self._express:
-                self._bulk[key] = None
+                self._bulk.add(key)
         self._work.set()
 
     def add_after(self, key: K, delay: float, *, express: bool = False) -> None:
@@ -42,16 +83,30 @@ class WorkQueue(Generic[K]):
         self._cancel_timer(key)
         self._timers[key] = asyncio.get_running_loop().call_later(delay, fire)
 
+    def pause(self, namespace: str, delay: float | None = None) -> None:
+        """Hand out none of a namespace's keys until `resume`, or until the delay is over."""
+        if timer := self._paused.get(namespace):
+            timer.cancel()
+        later = asyncio.get_running_loop().call_later
+        self._paused[namespace] = None if delay is None else later(delay, self.resume, namespace)
+
+    def resume(self, namespace: str) -> None:
+        if namespace in self._paused:
+            if timer := self._paused.pop(namespace):
+                timer.cancel()
+            self._work.set()
+
     async def take(self) -> K:
-        while not (self._express or self._bulk):
+        while True:
+            lanes = self._express, self._bulk
+            for lane in lanes if self._express_next else reversed(lanes):
+                if (key := lane.pop(self._paused)) is not None:
+                    self._express_next = self._express_first or lane is self._bulk
+                    self._cancel_timer(key)
+                    self._active.add(key)
+                    return key
             self._work.clear()
             await self._work.wait()
-        express = self._express and (self._express_next or not self._bulk)
-        self._express_next = not express
-        key, _ = (self._express if express else self._bulk).popitem(last=False)
-        self._cancel_timer(key)
-        self._active.add(key)
-        return key
 
     def done(self, key: K) -> None:
         self._active.remove(key)
@@ -61,6 +116,8 @@ class WorkQueue(Generic[K]):
     def close(self) -> None:
         for key in list(self._timers):
             self._cancel_timer(key)
+        for namespace in list(self._paused):
+            self.resume(namespace)
 
     def _cancel_timer(self, key: K) -> None:
         if timer := self._timers.pop(key, None):

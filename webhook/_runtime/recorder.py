@@ -1,18 +1,28 @@
-"""Sends Events. They are best effort, and never hold up the feature that records them."""
+"""Sends Events. They are best effort, and never hold up the feature that records them.
 
-import asyncio
+Each object has an allowance for each topic, such as whether it is served. Past that allowance a new
+Event takes the place of one that is still waiting, so the last word on a topic is always sent.
+"""
+
 import contextlib
 import hashlib
 import logging
 import secrets
+from collections import Counter, deque
 from enum import StrEnum
+from typing import NamedTuple
 
+from webhook._kube.client import Reply
 from webhook._kube.clock import Clock
 from webhook._kube.errors import ConflictError, KubeError
 from webhook._model import names
 from webhook._model.objects import Node, Service
 from webhook._model.resources import EVENTS, Json
 from webhook._rules.text import one_line
+from webhook._runtime.crew import Crew, Failures
+from webhook._runtime.queue import WorkQueue
+from webhook._runtime.recent import Recent
+from webhook._runtime.turns import Write
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
 from webhook._runtime.writer import Writer
 
@@ -20,7 +30,9 @@ log = logging.getLogger(__name__)
 
 _MAX_NOTE_BYTES = 1024
 _BACKLOG = 10_000  # enough for every covered Service of a large cluster to empty and recover
-_ATTEMPTS = 4
+_BURST = 50  # one Service can have over 40 problems at once
+_SECONDS_PER_EVENT = 10.0  # once the burst is spent
+_ATTEMPTS = 12  # which back-off spreads over about three minutes
 
 
 class EventReason(StrEnum):
@@ -41,6 +53,8 @@ class EventReason(StrEnum):
     EXCLUSION_WAITING = "ExclusionWaiting"
     EXCLUSION_SKIPPED = "ExclusionSkipped"
     HOLD_EXPIRED = "HoldExpired"
+    WRITE_FAILED = "WriteFailed"
+    WRITE_UNDONE = "WriteUndone"
 
 
 _WARNINGS = {
@@ -52,49 +66,125 @@ _WARNINGS = {
     EventReason.DISRUPTION_OVERRIDDEN,
     EventReason.EXCLUSION_SKIPPED,
     EventReason.HOLD_EXPIRED,
+    EventReason.WRITE_FAILED,
+    EventReason.WRITE_UNDONE,
 }
+_OUTAGES = (EventReason.NO_SERVING_NODES, EventReason.NO_ELIGIBLE_NODES)
+# Reasons that supersede one another share a topic. Any other reason is a topic by itself.
+_TOPICS = {
+    EventReason.SERVING_NODES_RESTORED: EventReason.NO_SERVING_NODES,
+    EventReason.BELOW_MINIMUM: EventReason.NO_ELIGIBLE_NODES,
+    EventReason.ELIGIBLE_NODES_RESTORED: EventReason.NO_ELIGIBLE_NODES,
+}
+
+
+class _Topic(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+    reason: EventReason
 
 
 class Recorder:
     name = "events"
 
     def __init__(self, writer: Writer, clock: Clock, instance: str) -> None:
-        self._waiting = 0  # queued or being sent
-        self._backlog: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
+        self.queue: WorkQueue[_Topic] = WorkQueue(express_first=True)
         self._writer, self._clock, self._instance = writer, clock, instance
+        self._waiting: dict[_Topic, deque[Json]] = {}  # the oldest first
+        self._backlog: Counter[str] = Counter()  # by namespace
+        self._total = 0
+        # When a topic will have its whole allowance again.
+        self._restored: Recent[_Topic, float] = Recent(clock, _BURST * _SECONDS_PER_EVENT)
 
     def record(self, subject: Service | Node, reason: EventReason, note: str) -> None:
-        try:
-            self._backlog.put_nowait(self._event(subject, reason, note))
-            self._waiting += 1
-        except asyncio.QueueFull:
+        topic = _Topic(*subject.key, subject.uid, _TOPICS.get(reason, reason))
+        events, crowded = self._waiting.get(topic), self._is_crowded(topic)
+        if events and (crowded or len(events) + 1 > self._allowance(topic)):
+            events.popleft()
+            self._writer.writes[self.name, "folded"] += 1
+        elif crowded:
             self._writer.writes[self.name, "dropped"] += 1
+            return
+        else:
+            self._count(topic, 1)
+        self._waiting.setdefault(topic, deque()).append(self._event(subject, reason, note))
+        self.queue.add([topic], express=reason in _OUTAGES)
 
     async def record_when_spare(self, subject: Node, reason: EventReason, note: str) -> None:
-        await self._send(self._event(subject, reason, note), spare=True)
+        try:
+            await self._send(self._event(subject, reason, note), spare=True)
+        except KubeError as error:
+            log.warning("cannot record an Event", extra={"error": error})
 
     def readings(self) -> Readings:
-        return {QUEUE_DEPTH: {self.name: self._waiting}}
+        return {QUEUE_DEPTH: {self.name: self._total}}
 
     async def run(self) -> None:
-        while True:
-            await self._send(await self._backlog.get(), spare=False)
-            self._waiting -= 1
-            await asyncio.sleep(0)
+        self.queue.add(self._waiting)
+        await Crew(self, 1, self._clock, Counter()).run()
+
+    # What the crew calls
+
+    async def reconcile(self, key: _Topic) -> None:
+        if not (events := self._waiting.get(key)):
+            return
+        if (missing := 1 - self._allowance(key)) > 1e-6:
+            self.queue.add_after(key, missing * _SECONDS_PER_EVENT, express=_has_outage(events))
+            return
+        event = events[0]
+        try:
+            await self._send(event, spare=False)
+        except KubeError as error:
+            if error.overload:
+                raise
+            log.warning("cannot record an Event", extra={"error": error})
+        spent_from = max(self._restored.get(key) or 0, self._clock.monotonic())
+        self._restored.put(key, spent_from + _SECONDS_PER_EVENT)
+        if events[0] is event:  # unless it was folded while it was being sent
+            self._finish_oldest(key)
+
+    async def before_write(self, key: _Topic, write: Write) -> None:
+        """Nobody fights over an Event."""
+
+    def after_write(self, key: _Topic, write: Write, reply: Reply) -> None:
+        pass
+
+    def write_failed(self, key: _Topic, error: KubeError, failures: Failures) -> None:
+        if failures.count >= _ATTEMPTS:
+            self._writer.writes[self.name, "dropped"] += 1
+            self._finish_oldest(key)
+
+    def _allowance(self, topic: _Topic) -> float:
+        owed = (self._restored.get(topic) or 0) - self._clock.monotonic()
+        return _BURST - max(owed, 0) / _SECONDS_PER_EVENT
+
+    def _is_crowded(self, topic: _Topic) -> bool:
+        """A full backlog costs those namespaces that have more than their share of it."""
+        limit = _BACKLOG * (2 if topic.reason in _OUTAGES else 1)
+        return self._total >= limit and (
+            self._backlog[topic.namespace] * len(self._backlog) >= limit
+        )
+
+    def _count(self, topic: _Topic, change: int) -> None:
+        self._total += change
+        self._backlog[topic.namespace] += change
+        if not self._backlog[topic.namespace]:
+            del self._backlog[topic.namespace]
+
+    def _finish_oldest(self, topic: _Topic) -> None:
+        events = self._waiting[topic]
+        events.popleft()
+        self._count(topic, -1)
+        if events:
+            self.queue.add([topic], express=_has_outage(events))
+        else:
+            del self._waiting[topic]
 
     async def _send(self, event: Json, *, spare: bool) -> None:
         path = EVENTS.path(event["metadata"]["namespace"])
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            try:
-                with contextlib.suppress(ConflictError):
-                    await self._writer.send(
-                        self.name, "POST", path, event, spare=spare, leader_only=False
-                    )
-                return
-            except KubeError as error:
-                if not (error.overload and attempts_left):
-                    log.warning("cannot record an Event", extra={"error": error})
-                    return
+        with contextlib.suppress(ConflictError):
+            await self._writer.send(self.name, "POST", path, event, spare=spare, leader_only=False)
 
     def _event(self, subject: Service | Node, reason: EventReason, note: str) -> Json:
         key = subject.key
@@ -121,3 +211,7 @@ class Recorder:
             reportingController=names.NAME,
             reportingInstance=self._instance[:128],
         )
+
+
+def _has_outage(events: deque[Json]) -> bool:
+    return any(event["reason"] in _OUTAGES for event in events)

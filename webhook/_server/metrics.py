@@ -27,6 +27,9 @@ _DECLARED = (
     _BAD := Metric("bad_requests_total", "", "Requests that were refused, or were no review."),
     _ERRORS := Metric("internal_errors_total", "component", "Errors that nodeward worked around."),
     _WRITES := Metric("writes_total", "controller result", "Writes by the controllers."),
+    _FIGHTS := Metric(
+        "write_fights_total", "controller manager", "Writes put off because they keep being undone."
+    ),
     _RESTARTS := Metric("watch_restarts_total", "resource reason", "Watches that ended early."),
     _SKIPPED := Metric("undecodable_objects_total", "resource", "Objects that a watch skipped."),
     _STALE := Metric(
@@ -92,6 +95,7 @@ class Metrics:
                 "certificate": replica.keeper.failures,
             },
             _WRITES: replica.context.writer.writes,
+            _FIGHTS: replica.context.writer.fights,
             _RESTARTS: replica.watch_stats.restarts,
             _SKIPPED: replica.watch_stats.undecodable,
             _STALE: {watch.resource.plural: watch.silence for watch in replica.caches.required},
