@@ -43,6 +43,9 @@ class NodeDnsController(Controller[Key]):
             del self._nodes[key]
         self.wake([key])
 
+    def subject(self, key: Key) -> Node | None:
+        return self.snapshot.nodes.get(self._nodes.get(key, ""))
+
     def _endpoint_changed(self, key: Key) -> None:
         if key.namespace == self._namespace and key.name.startswith(NODE_PREFIX):
             self.queue.add([key])
