@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from msgspec import field
 
@@ -84,6 +85,11 @@ def _restore_ownership(request: Request) -> list[Json]:
     return []
 
 
+class _FirstWrite(NamedTuple):
+    stamp: Stamp  # what was due when leadership began. Anything else is a real change
+    not_before: float
+
+
 class _HashController(Controller[Key]):
     name = "hash"
     workers = 8
@@ -91,6 +97,21 @@ class _HashController(Controller[Key]):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._next_write: dict[Key, float] = {}
+        self._first_writes: dict[Key, _FirstWrite] = {}
+
+    async def prepare(self) -> None:
+        """Spread out the first writes to LoadBalancers that were there before nodeward.
+
+        Nothing has changed for them, yet a cloud controller resyncs each, one at a time. Written
+        all at once, they would keep it from real work for many minutes.
+        """
+        if interval := self.context.settings.load_balancer_interval:
+            due = self.context.clock.monotonic()
+            for key, view in self.snapshot.services.items():
+                service = view.service
+                if service.type == LOAD_BALANCER and not any(service.stamp) and any(view.stamp):
+                    self._first_writes[key] = _FirstWrite(view.stamp, due)
+                    due += interval
 
     def everything(self) -> Collection[Key]:
         services = self.snapshot.services.items()
@@ -102,6 +123,7 @@ class _HashController(Controller[Key]):
     def service_changed(self, key: Key, old: View | None, new: View | None) -> None:
         if new is None or (old and old.service.uid != new.service.uid):
             self._next_write.pop(key, None)
+            self._first_writes.pop(key, None)
         if new:
             # The echo of our own write must not jump the queue, or a burst of node changes would
             # rewrite the same few Services over and over.
@@ -111,10 +133,13 @@ class _HashController(Controller[Key]):
     async def reconcile(self, key: Key) -> None:
         view, now = self.snapshot.services.get(key), self.context.clock.monotonic
         if view is None or (stamp := view.stamp) == view.service.stamp:
+            self._first_writes.pop(key, None)
             return
         # Every write makes a cloud controller resync the whole load balancer.
         paced = view.service.type == LOAD_BALANCER
-        if paced and (wait := self._next_write.get(key, 0) - now()) > 0:
+        first = self._first_writes.get(key)
+        due = first.not_before if first and first.stamp == stamp else self._next_write.get(key, 0)
+        if paced and (wait := due - now()) > 0:
             self.queue.add_after(key, wait)
             return
         # The precondition stops a write from a leader that was frozen, or from a cache that lags.
@@ -122,5 +147,6 @@ class _HashController(Controller[Key]):
         path = SERVICES.path(*key)
         if await self.writer.send(self.name, "PATCH", path, {"metadata": metadata}, MERGE_PATCH):
             log.debug("wrote the hash", extra={"service": key, "hash": stamp.hash})
+        self._first_writes.pop(key, None)
         if paced and key in self.snapshot.services:
             self._next_write[key] = now() + self.context.settings.load_balancer_interval
