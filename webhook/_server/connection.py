@@ -45,6 +45,18 @@ class Port:
             connection.expire(now)
 
 
+def report_unless_closed(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """An exception handler for the event loop. A connection that has ended is not an error.
+
+    If a request to the API server times out just as its TLS handshake completes, uvloop closes the
+    socket and then tries to send the handshake's last message on it. No caller is left to tell.
+    """
+    error = context.get("exception")
+    closed = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
+    if not (closed and "transport" in context):
+        loop.default_exception_handler(context)
+
+
 class _PipelinedError(Exception):
     """Stops the parser at a request that was sent before the last one was answered."""
 

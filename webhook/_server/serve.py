@@ -12,7 +12,7 @@ from webhook._kube.client import connect
 from webhook._runtime.settings import Settings
 from webhook._server import logs
 from webhook._server.apps import health_app, metrics_app, webhook_app
-from webhook._server.connection import SMALL_BODY_BYTES, Port
+from webhook._server.connection import SMALL_BODY_BYTES, Port, report_unless_closed
 from webhook._server.listener import Listener, bind, with_loopback
 from webhook._server.metrics import Metrics
 from webhook._server.replica import Replica
@@ -27,6 +27,7 @@ _MAX_SCRAPERS = 32  # each may leave megabytes of metrics unread
 
 
 async def serve(settings: Settings) -> None:
+    asyncio.get_running_loop().set_exception_handler(report_unless_closed)
     tls = ServingContext(settings.client_ca_file)
     if settings.cert_dir:
         tls.load(FolderSource(settings.cert_dir).read())
