@@ -5,6 +5,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from webhook._admission.review import Request
+from webhook._engine.bounds import bounded
 from webhook._model.objects import Key, Node, Service, Stamp
 from webhook._model.wire import NODE, SERVICE, WireService
 
@@ -28,7 +29,7 @@ class Review:
     def services(self) -> tuple[Service | None, Service]:
         """The stored Service and the requested one, both with the stamp that is stored."""
         request = self.request
-        old = SERVICE.read(request.old_object) if request.operation == "UPDATE" else None
-        new = SERVICE.convert(self.service_as_sent)
+        old = bounded(SERVICE.read(request.old_object)) if request.operation == "UPDATE" else None
+        new = bounded(SERVICE.convert(self.service_as_sent))
         key = Key(new.key.namespace or request.namespace, new.key.name)
         return old, replace(new, key=key, stamp=old.stamp if old else Stamp())

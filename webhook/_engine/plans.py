@@ -25,6 +25,9 @@ _READ_ANNOTATIONS = (
     *(prefix for provider in PROVIDERS.values() for prefix in provider.annotations),
 )
 _TO_PODS = "its load balancer goes straight to Pods"
+_LOST = Problem(
+    "metadata.annotations", "the annotations that nodeward reads are over its limit of 40 KiB"
+)
 _NO_ROOM = Problem(
     names.HASH,
     f"its annotations are too close to the 256 KiB limit to add {names.HASH}",
@@ -78,6 +81,8 @@ def resolve(service: Service, policy: Policy, rules: RuleSettings, cluster: Surr
         return Ignored("it is ignored, by annotation or by class", True, problems)
     if service.type not in (NODE_PORT, LOAD_BALANCER):
         return Ignored(f"it is of type {service.type}", problems=problems)
+    if service.annotations_lost:
+        return Unreadable(_LOST.message, None, policy.minimum, policy.dns, (*problems, _LOST))
     if goes_straight_to_pods(service):
         return Ignored(_TO_PODS, problems=problems)
     if not service.room_for_stamp:

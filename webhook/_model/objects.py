@@ -94,6 +94,7 @@ class Service(Struct, frozen=True, gc=False):
     deleting: bool = False
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}  # without the stamp
+    annotations_lost: bool = False  # some that we read were too large to keep
     stamp: Stamp = Stamp()
     room_for_stamp: bool = True
     type: str = "ClusterIP"

@@ -29,6 +29,7 @@ from webhook._model.resources import Resource
 # The API server refuses an object whose annotation keys and values total more than this.
 ANNOTATIONS_LIMIT = 256 * 1024
 _STAMP_SIZE = len(names.HASH) + len("v1:0123456789abcdef") + len(names.COUNT) + len("999999")
+_MAX_NAME = 253
 _CILIUM_DUMMY = ["192.192.192.192"]
 
 
@@ -206,7 +207,7 @@ def to_endpoint_slice(wire: WireEndpointSlice) -> EndpointSlice:
     endpoints = [
         Endpoint(
             _shared(each.node_name or ""),
-            each.target_ref.name if each.target_ref and each.target_ref.kind == "Pod" else "",
+            _pod_name(each.target_ref),
             family,
             _tier(each.conditions),
             each.conditions.ready is not False and each.conditions.serving is not False,
@@ -222,6 +223,11 @@ def to_endpoint_slice(wire: WireEndpointSlice) -> EndpointSlice:
         stand_in=[(each.addresses, each.node_name) for each in listed[:2]]
         == [(_CILIUM_DUMMY, None)],
     )
+
+
+def _pod_name(target: _Reference | None) -> str:
+    """The API server does not check a reference, so it may be longer than any Pod's name."""
+    return target.name if target and target.kind == "Pod" and len(target.name) <= _MAX_NAME else ""
 
 
 @functools.lru_cache(maxsize=8192)

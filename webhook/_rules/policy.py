@@ -21,9 +21,9 @@ from webhook._rules.text import one_line, quoted
 
 DEFAULT_TTL = 30
 MAX_DNS_NAMES = 32
-_MAX_DNS_NAMES_LENGTH = 16384  # twice what the most names of the greatest length take
+MAX_DNS_NAMES_LENGTH = 16384  # twice what the most names of the greatest length take
 _MAX_TTL = 2**31 - 1  # RFC 2181, section 8
-_MAX_UNKNOWN_KEYS = 8  # a typo is one or two; each costs a fuzzy search
+MAX_UNKNOWN_KEYS = 8  # a typo is one or two; each costs a fuzzy search
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,9}")
 
 T = TypeVar("T")
@@ -127,8 +127,8 @@ class _Reader:
         access = self.read(names.DNS_ACCESS, _access, Access.AUTOMATIC)
         ttl = self.read(names.DNS_TTL, _ttl, DEFAULT_TTL)
         text = self._annotations.get(names.DNS_NAMES, "")
-        if len(text) > _MAX_DNS_NAMES_LENGTH:
-            why = f"it is longer than {_MAX_DNS_NAMES_LENGTH} characters"
+        if len(text) > MAX_DNS_NAMES_LENGTH:
+            why = f"it is longer than {MAX_DNS_NAMES_LENGTH} characters"
             self._unreadable(names.DNS_NAMES, text, why)
             return DnsRequest((), False, access, ttl)
         listed = split_names(text)
@@ -151,7 +151,7 @@ class _Reader:
     def unknown_keys(self) -> None:
         known = (*names.USER_ANNOTATIONS, names.PROBE)
         unknown = [k for k in self._annotations if k.startswith(names.PREFIX) and k not in known]
-        for key in sorted(unknown)[:_MAX_UNKNOWN_KEYS]:
+        for key in sorted(unknown)[:MAX_UNKNOWN_KEYS]:
             message = f"{one_line(key, 80)} is not a Service annotation that nodeward knows"
             if close := difflib.get_close_matches(key, names.USER_ANNOTATIONS, n=1, cutoff=0.8):
                 message += f"; did you mean {close[0]}?"

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from webhook._admission.reviewer import Reviewer
+from webhook._engine.bounds import put_bounded
 from webhook._engine.snapshot import Snapshot
 from webhook._features.catalog import FEATURES
 from webhook._kube.client import Client
@@ -41,7 +42,8 @@ class Replica:
 
         def watch(kind: Kind) -> Watch[Any]:
             resource = kind.resource
-            put, delete = snapshot.put, functools.partial(snapshot.delete, resource)
+            put = functools.partial(put_bounded, snapshot)
+            delete = functools.partial(snapshot.delete, resource)
             if kind.optional:
                 report = functools.partial(snapshot.set_unreadable, resource)
                 return OptionalWatch(
