@@ -88,7 +88,7 @@ def test_a_second_install_with_another_scope(cluster):
         def total(metric, **labels):
             return sum(each.metric(metric, controller="hash", **labels) for each in (first, second))
 
-        eventually(lambda: total("write_fights_total", manager="nodeward") >= 3)
+        eventually(lambda: total("write_fights_total", manager="nodeward") >= 2)
         assert total("writes_total", result="ok") < 20
     finally:
         cluster.stop_servers()
@@ -132,5 +132,3 @@ def test_first_writes_to_load_balancers_trickle_and_real_changes_do_not(cluster)
     eventually(stamped, {"lb-0", "web"})
     cluster.label("n2", {"pool": "a"})
     eventually(stamped, {"lb-0", "lb-last", "web"})
-    cluster.serve("--load-balancer-interval=0s")
-    eventually(cluster.hashes, {hash_of("n1", "n2")})

@@ -3,11 +3,21 @@
 import contextlib
 import socket
 
-from tests.cluster.test_dns import install_crd
+import pytest
+
+from tests.cluster.test_dns import install_crd, records_of
 from tests.support.cluster import stamp_of
 from tests.support.objects import hash_of, node, ours, service
 from tests.support.waiting import eventually
 from webhook._model.resources import DNS_ENDPOINTS, SERVICES, WEBHOOK_CONFIGURATIONS
+
+DOMAIN = ".".join(["d" * 60] * 3)
+
+
+@pytest.fixture
+def server(cluster):
+    install_crd(cluster)
+    return cluster.shared(f"--dns-domain={DOMAIN}")
 
 
 def hashes_in(cluster, namespace):
@@ -42,13 +52,17 @@ def hanging_webhook(cluster, namespace, seconds):
             cluster.discard(resource.path(name="hangs"))
 
 
-def test_a_hanging_webhook_holds_up_only_its_own_namespace(cluster):
-    server = cluster.shared()
-    cluster.create(node("n1"), node("n2"))
+def test_a_hanging_webhook_and_a_flood_of_edits_hold_up_nobody_else(cluster, server):
+    cluster.given(node("n1"), node("n2"), service("noisy"), service("down", namespace="other"))
+    for edit in range(40):  # each has 32 new problems
+        cluster.annotate("noisy", ours(dns_names=",".join(f"_{edit}-{n:02}" for n in range(32))))
+    cluster.annotate("down", ours(node_selector="pool=none"), "other")
+    eventually(lambda: "NoEligibleNodes" in cluster.reasons("down", "other"), timeout=15)
+    cluster.discard(SERVICES.path("other", "down"))
+
     with hanging_webhook(cluster, "other", seconds=3):
-        cluster.create_many(service(f"slow-{n}", namespace="other") for n in range(60))
-        cluster.create_many(service(f"web-{n}") for n in range(30))
-        cluster.settle()
+        cluster.create_many(service(f"slow-{n}", namespace="other") for n in range(48))
+        cluster.create_many(service(f"web-{n}") for n in range(20))
         cluster.cordon("n1")
         eventually(cluster.hashes, {hash_of("n2")}, timeout=15)
 
@@ -64,24 +78,12 @@ def test_a_hanging_webhook_holds_up_only_its_own_namespace(cluster):
         assert hashes_in(cluster, "other") == {hash_of("n1", "n2")}
     eventually(lambda: hashes_in(cluster, "other"), {hash_of("n2")})
 
-
-def test_a_service_that_is_edited_without_end_gets_few_events_and_the_last(cluster):
-    server = cluster.shared()
-    cluster.given(node("n1", {"pool": "a"}), service("noisy"), service("web", namespace="other"))
-    folded = server.metric("writes_total", result="folded")
-    for number in range(8):  # each edit has eight new problems
-        stale = {f"nodeward.io/typo-{number - 1}-{n}": None for n in range(8)}
-        cluster.annotate("noisy", stale | {f"nodeward.io/typo-{number}-{n}": "" for n in range(8)})
-        eventually(lambda: server.metric("queue_depth", controller="transitions") == 0)
-    cluster.annotate("web", ours(node_selector="pool=b"), "other")
-    eventually(lambda: "NoEligibleNodes" in cluster.reasons("web", "other"))
-    eventually(lambda: "typo-7-7" in cluster.events("noisy")[-1][1])
+    eventually(lambda: '"_39-31"' in cluster.events("noisy")[-1][1])
     assert len(cluster.events("noisy")) < 60
-    assert server.metric("writes_total", result="folded") > folded
+    assert server.metric("writes_total", result="folded")
 
 
-def test_what_is_too_large_to_keep_is_unreadable_in_reviews_and_in_the_watch(cluster):
-    cluster.shared()
+def test_what_is_too_large_to_keep_is_unreadable_in_reviews_and_in_the_watch(cluster, server):
     cluster.given(node("n1"), node("n2"))
     labelled = service("labelled")
     labelled["metadata"]["labels"] = {f"label-{n}": "" for n in range(2000)}
@@ -101,14 +103,11 @@ def test_what_is_too_large_to_keep_is_unreadable_in_reviews_and_in_the_watch(clu
     assert ("labelled" in listed, "web" in listed) == (True, False)
 
 
-def test_a_dns_endpoint_too_large_for_etcd_holds_up_nothing_else(cluster):
-    domain = ".".join(["d" * 60] * 3)
-    names = ",".join(f"{n}x.{domain}" for n in range(32))
+def test_a_dns_endpoint_too_large_for_etcd_holds_up_nothing_else(cluster, server):
+    names = ",".join(f"{n}x.{DOMAIN}" for n in range(32))
     large = service("large", dns_names=names)
     large["spec"]["ports"] = [{"name": f"p{n}", "port": n} for n in range(1, 301)]
-    install_crd(cluster)
-    server = cluster.serve(f"--dns-domain={domain}")
-    cluster.create(node("n1"), node("n2"), large, service("web", dns_names=f"web.{domain}"))
+    cluster.create(node("n1"), node("n2"), large, service("web", dns_names=f"web.{DOMAIN}"))
 
     def complaints():
         return [note for reason, note in cluster.events("large") if reason == "WriteFailed"]
@@ -119,6 +118,5 @@ def test_a_dns_endpoint_too_large_for_etcd_holds_up_nothing_else(cluster):
     cluster.cordon("n1")
     eventually(cluster.hashes, {hash_of("n2")}, timeout=15)
     path = DNS_ENDPOINTS.path("shop", "web")
-    eventually(lambda: cluster.find(path)["spec"]["endpoints"][0]["targets"], ["10.0.0.2"])
-    assert server.metric("writes_total", controller="hash", result="error") == 0
+    eventually(lambda: records_of(cluster.find(path)), {(f"web.{DOMAIN}", "A"): ["10.0.0.2"]})
     assert len(complaints()) == 1

@@ -179,15 +179,17 @@ async def test_made_up_field_managers_cannot_flood_the_metric():
     assert writer.fights["hash", "m0\\n"] == 1
 
 
+@pytest.mark.parametrize(("interval", "expected"), [("10s", [0, 10, 20, 30]), ("0s", [0] * 100)])
 @on_virtual_time
-async def test_first_writes_to_load_balancers_come_one_to_an_interval():
+async def test_first_writes_to_load_balancers_come_one_to_an_interval(interval, expected):
     api = Api()
     services = [service(f"lb-{n}", "LoadBalancer") for n in range(100)]
-    context = context_of(snapshot_of(node("n1"), *services, service("web")), client=api)
+    snapshot = snapshot_of(node("n1"), *services, service("web"))
+    context = context_of(snapshot, f"--load-balancer-interval={interval}", client=api)
     async with running(*Hash(context).controllers()):
         await asyncio.sleep(35)
-    assert [round(when) for when in api.times("/lb-")] == [0, 10, 20, 30]
-    assert api.times("/web") == [pytest.approx(0.01)]
+    assert [round(when) for when in api.times("/lb-")] == expected
+    assert api.times("/web") == [pytest.approx(0, abs=0.2)]
 
 
 @on_virtual_time

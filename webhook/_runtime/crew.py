@@ -32,6 +32,7 @@ _HANGING_AFTER = 1.0  # a write normally takes a hundredth of this
 _STAND_INS_PER_WORKER = 3
 _OBJECTS_TO_BLAME_A_NAMESPACE = 3  # one bad object says nothing about its neighbours
 _MEMORY = 3600.0
+_TIMER_RESOLUTION = 0.001  # a shorter delay may end with no time gone by
 
 
 @dataclass
@@ -137,7 +138,7 @@ class Crew(Generic[K]):
             await self.job.reconcile(key)
             self.failures.discard(key)
         except PostponedError as postponed:
-            self.job.queue.add_after(key, postponed.delay)
+            self.job.queue.add_after(key, max(postponed.delay, _TIMER_RESOLUTION))
         except (ConflictError, NotFoundError, NotLeaderError) as error:
             log.debug("cache is behind; retrying", extra=fields | {"error": error})
             self.job.queue.add_after(key, self._failures_of(key).backoff.delay(), express=True)

@@ -4,6 +4,7 @@ A controller writes only what differs. So if it asks for the same thing again, w
 of its own in between, someone has undone it.
 """
 
+import contextlib
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from webhook._runtime.turns import Write
 
 UNKNOWN = "unknown"
 _FREE_REPEATS = 4  # a person may well undo something a few times by hand
+_CACHE_LAG = 1.0
 _LONGEST_WAIT = 300.0
 _MEMORY = 3 * _LONGEST_WAIT  # so that a tool that syncs every few minutes is noticed too
 
@@ -81,9 +83,10 @@ class Opponent(NamedTuple):
 
 @dataclass(slots=True)
 class _Fight:
+    left: _Ownership  # the object as our last write left it
     repeats: int = 0
-    left: _Ownership | None = None  # the object as our last write left it
-    not_before: float | None = None  # set once that write is known to be undone
+    undone: bool = False  # that write is known to be
+    not_before: float = 0.0
     backoff: Backoff = field(default_factory=lambda: Backoff(1, _LONGEST_WAIT))
 
 
@@ -98,26 +101,20 @@ class Fights:
     async def new_round(self, subject: Subject, write: Write) -> Opponent | None:
         """If this write would go on with a fight, begin its wait, and say who the fight is with."""
         fight = self._continued_by(subject, write)
-        if fight is None or fight.not_before is not None:
+        if fight is None or fight.undone or self.wait(subject, write):
             return None
-        fight.not_before = self._clock.monotonic() + fight.backoff.delay()
-        collection, name = write.target
-        if not name or fight.left is None:  # it was deleted, and a deletion leaves no record
-            return Opponent(UNKNOWN)
-        try:
-            # A list, because nodeward has no right to get most of what it writes.
-            async for item in items(
-                self._client, collection, {"fieldSelector": f"metadata.name={name}"}
-            ):
-                return _opponent(fight.left, _Ownership.of(item))
-        except KubeError:
-            pass
-        return Opponent(UNKNOWN)
+        found = await self._look_up(write)
+        if found and found.version == fight.left.version and not fight.not_before:
+            # Nobody has written since we did, so most likely our cache has yet to show that write.
+            fight.not_before = self._clock.monotonic() + _CACHE_LAG
+            return None
+        fight.undone, fight.not_before = True, self._clock.monotonic() + fight.backoff.delay()
+        return _opponent(fight.left, found) if found else Opponent(UNKNOWN)
 
     def wait(self, subject: Subject, write: Write) -> float:
         """A write with other content never waits, so that a real change gets through a fight."""
         fight = self._continued_by(subject, write)
-        return max((fight.not_before or 0) - self._clock.monotonic(), 0) if fight else 0
+        return max(fight.not_before - self._clock.monotonic(), 0) if fight else 0
 
     def stored(self, subject: Subject, write: Write, reply: Reply) -> None:
         key = subject.key, write.target[0]
@@ -125,12 +122,21 @@ class Fights:
         self._last.put(key, (subject.uid, write.intent))
         fight = self._fights.get(key)
         if (uid, intent) == (subject.uid, write.intent):
-            self._fights.put(key, fight := fight or _Fight())
+            self._fights.put(key, fight := fight or _Fight(_Ownership("", {})))
             fight.repeats += 1
         elif not (uid == subject.uid and fight and fight.repeats >= _FREE_REPEATS):
             self._fights.discard(key)
             return
-        fight.left, fight.not_before = _Ownership.of(reply.body), None
+        fight.left, fight.undone, fight.not_before = _Ownership.of(reply.body), False, 0.0
+
+    async def _look_up(self, write: Write) -> _Ownership | None:
+        collection, name = write.target
+        if name:  # or else it was deleted, and a deletion leaves no record
+            # A list, because nodeward has no right to get most of what it writes.
+            listed = items(self._client, collection, {"fieldSelector": f"metadata.name={name}"})
+            with contextlib.suppress(KubeError):
+                return next(iter([_Ownership.of(item) async for item in listed]), None)
+        return None
 
     def _continued_by(self, subject: Subject, write: Write) -> _Fight | None:
         fight = self._fights.get(key := (subject.key, write.target[0]))

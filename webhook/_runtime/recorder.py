@@ -130,6 +130,10 @@ class Recorder:
         if not (events := self._waiting.get(key)):
             return
         if (missing := 1 - self._allowance(key)) > 1e-6:
+            while len(events) > 1:
+                self._writer.writes[self.name, "folded"] += 1
+                events.popleft()
+                self._count(key, -1)
             self.queue.add_after(key, missing * _SECONDS_PER_EVENT, express=_has_outage(events))
             return
         event = events[0]
