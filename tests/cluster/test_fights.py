@@ -42,7 +42,8 @@ def complaint(cluster, name, namespace="shop"):
 def test_every_controller_backs_off_and_names_who_undoes_its_write(cluster):
     install_crd(cluster)
     server = cluster.serve("--dns-domain=example.com")
-    cluster.given(node("n1"), node("n2"), service("pinned"), service("stripped"))
+    # The API server tracks managers only on an object that was created with some field to own.
+    cluster.given(node("n1"), node("n2", {"pool": "a"}), service("pinned"), service("stripped"))
     cluster.given(service("web", dns_names="web.example.com"))
     # With the webhook in place, an edit of the hash is put right before it is ever stored.
     cluster.discard(WEBHOOK_CONFIGURATIONS[0].path(name="nodeward"))
