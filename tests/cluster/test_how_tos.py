@@ -105,6 +105,8 @@ def test_the_names_of_objects_are_completed(shop, monkeypatch, capsys):
 
     assert offered("plan edge-1 edge-3 e") == ["edge-2", "edge-4"]
     assert offered("simulate drain node/edge-1") == ["node/edge-1"]
+    assert offered("explain node/edge-1") == ["node/edge-1"]
+    assert offered("exclude edge-1") == offered("include edge-1") == ["edge-1"]
     assert (offered("status kube"), offered("status lob")) == (["kubernetes"], [])
     assert offered("-n shop status svc/") == ["svc/api", "svc/checkout", "svc/lobby"]
     assert offered("status -A l") == ["lobby"]

@@ -14,7 +14,6 @@ from webhook._rules.findings import serving_shortfall, shortfall, still_served
 from webhook._rules.risk import Effect, Minimum, State
 from webhook._rules.text import first_few, one_line, quoted
 
-ZONE_LABEL = "topology.kubernetes.io/zone"
 NO_ZONE = "<none>"
 
 
@@ -127,7 +126,7 @@ def zones(snapshot: Snapshot) -> dict[str, list[str]]:
     """The nodes of each zone. Those that name none may well share one, so they count as one."""
     found: dict[str, list[str]] = {}
     for name, node in snapshot.nodes.items():
-        found.setdefault(node.labels.get(ZONE_LABEL) or NO_ZONE, []).append(name)
+        found.setdefault(node.labels.get(names.ZONE_LABEL) or NO_ZONE, []).append(name)
     return found
 
 

@@ -53,6 +53,7 @@ EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 GATE_VALUE = NAME
 DRAIN_VALUE = "nodeward-drain"
 MANUAL_VALUE = "nodeward-manual"
+ZONE_LABEL = "topology.kubernetes.io/zone"
 SERVICE_NAME_LABEL = "kubernetes.io/service-name"
 
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import click
 
-from webhook._engine.checks import NO_ZONE, ZONE_LABEL, Check, Finding, zones
+from webhook._engine.checks import NO_ZONE, Check, Finding, zones
+from webhook._model.names import ZONE_LABEL
 from webhook._engine.snapshot import Snapshot
 from webhook._model.objects import Key
 from webhook._rules.text import counted, first_few

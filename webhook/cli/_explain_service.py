@@ -8,6 +8,7 @@ from webhook._engine.diagnosis import remarks, why_not_serving
 from webhook._engine.plans import Ignored
 from webhook._engine.sets import Sets, View
 from webhook._engine.snapshot import Snapshot
+from webhook._model.names import ZONE_LABEL
 from webhook._rules.findings import serving_shortfall, shortfall
 from webhook._rules.reasons import ENDS_MEMBERSHIP, Reason
 from webhook._rules.risk import State
@@ -18,7 +19,6 @@ from webhook.cli._output import Row, print_data, print_table, say
 from webhook.cli._source import InputError
 from webhook.cli._status import stored_state
 
-_ZONE_LABEL = "topology.kubernetes.io/zone"
 _Reasons = Mapping[str, tuple[Reason, ...]]
 
 
@@ -120,7 +120,7 @@ def _print_summary(snapshot: Snapshot, view: View, sets: Sets) -> None:
 
 
 def _zone(snapshot: Snapshot, node: str) -> str:
-    return snapshot.nodes[node].labels.get(_ZONE_LABEL, "")
+    return snapshot.nodes[node].labels.get(ZONE_LABEL, "")
 
 
 def _zones(snapshot: Snapshot, sets: Sets) -> list[_Zone]:

@@ -15,6 +15,7 @@ from webhook._model.errors import NodewardError
 from webhook._rules.settings import RuleSettings
 from webhook._rules.text import quoted
 from webhook.cli._cluster import with_cluster
+from webhook.cli._names import complete_nodes
 from webhook.cli._nodes import node_selector
 from webhook.cli._options import credentials, rule_flags, rules_given, traffic_delay
 from webhook.cli._output import say
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 def switch_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds their arguments. The command gets a `source`, which is always the whole cluster."""
 
-    @click.argument("words", nargs=-1, metavar="[NODE]...")
+    @click.argument("words", nargs=-1, metavar="[NODE]...", shell_complete=complete_nodes)
     @node_selector
     @traffic_delay
     @credentials
