@@ -3,7 +3,3 @@
 # Each write to a Service makes the cloud controller resync its load balancer, so write seldom.
 hashScope: members
 loadBalancerInterval: 1m
-
-# AKS puts this taint on a spot node that has been preempted.
-removalTaints:
-  - remediator.kubernetes.azure.com/unschedulable

@@ -9,7 +9,7 @@ from collections import defaultdict
 
 import click
 
-from tests.bench import drains, footprint, listeners, reviews, selectors, writes
+from tests.bench import drains, footprint, listeners, reviews, selectors, tenants, writes
 from tests.bench.population import LARGE, SMALL
 from tests.bench.rig import EVERYTHING, Rig, console
 from webhook._sandbox.plane import control_plane
@@ -35,6 +35,7 @@ DEFAULTS = {
     "files": footprint.measure_files,
     "selectors": selectors.measure,
     "listeners": listeners.measure,
+    "tenants": tenants.measure,
 }
 PARTS = BOTH_WAYS | ALL_ON | DEFAULTS
 _PREFIXES = {"": (), "all on: ": EVERYTHING}

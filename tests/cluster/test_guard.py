@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.cluster.test_fights import complaint, undoing
 from tests.support.cluster import SYSTEM
 from tests.support.objects import EXCLUDE, endpoint_slice, node, pod_name, service, taints
 from tests.support.proxies import RoundRobin
@@ -177,6 +178,16 @@ def test_the_label_follows_the_autoscalers_taint_and_goes_when_the_node_is_neede
     eventually(lambda: "shop/web has no other serving node" in str(cluster.events("n1", "default")))
 
 
+def test_a_fight_over_the_label_is_slowed_and_reported(cluster, server):
+    given(cluster, node("n4", {"pool": "a"}), balancer(), *hosted("web", "n1"))
+    taint(cluster, "n4", AUTOSCALER)
+    removal = {"metadata": {"labels": {EXCLUDE: None}}}
+    with undoing(cluster, {(NODES.path(name="n4"), "tidy"): removal}):
+        assert "keeps undoing nodeward's guard write" in complaint(cluster, "n4", "default")
+    assert server.metric("write_fights_total", controller="guard")
+    eventually(lambda: traces(cluster, "n4"), (OURS, True))
+
+
 def test_neither_of_two_tainted_hosts_is_excluded(cluster, server):
     given(cluster, balancer(local=True), *hosted("web", "n1", "n2"))
     wait_until_settled(cluster, "web", "n1")
@@ -202,6 +213,7 @@ def test_exclude_and_include(cluster, server):
         return result.returncode, result.stdout
 
     given(cluster, node("n4", {EXCLUDE: "theirs"}), balancer(), *hosted("web", "n1"))
+    cluster.given(service("direct", "NodePort"), endpoint_slice("direct", "n2"))
     code, said = run("exclude", "n1", "n2", "n3")
     assert (code, "no serving nodes" in said, labels(cluster)[:3]) == (1, True, [None] * 3)
 
@@ -209,6 +221,7 @@ def test_exclude_and_include(cluster, server):
     result = cluster.nodeward("exclude", "n1", "n4")
     assert time.monotonic() - started >= DELAY
     assert "waiting 2s for load balancers" in result.stderr  # the server's delay
+    assert "does not move the traffic of 1 Service: shop/direct\n" in result.stderr
     assert run("exclude", "n2", "n3", "--force")[0] == 0
     cluster.settle()  # the server leaves these alone, though the Service has no node left
     assert labels(cluster) == ["nodeward-manual"] * 3 + ["theirs"]

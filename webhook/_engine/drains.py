@@ -113,6 +113,11 @@ class Drains:
         best = min(votes, key=lambda name: (-votes[name], name), default=None)
         return (best, examples[best]) if best else None
 
+    def unheeding(self, nodes: Bits) -> list[Key]:
+        """The Services whose traffic comes to these nodes whatever their exclude label says."""
+        served = self._served_through(nodes)
+        return sorted(key for keys, sets in served if not _heeds_label(sets) for key in keys)
+
     def _selected(self, pool: Pool) -> Bits:
         """The nodes that a pool would pick, were it not for their exclude label."""
         if names.EXCLUDE_LABEL not in pool.keys:

@@ -9,12 +9,10 @@ from typing import ClassVar, Generic
 from webhook._engine.observers import Observer
 from webhook._kube.client import Reply
 from webhook._kube.errors import ApiError, KubeError
-from webhook._model import names
 from webhook._model.objects import Key, Node, Service
-from webhook._rules.text import first_few, quoted
 from webhook._runtime.context import Context
 from webhook._runtime.crew import Crew, Failures
-from webhook._runtime.fights import UNKNOWN, Fights, Opponent, Subject
+from webhook._runtime.fights import Fights, Subject, report_fight
 from webhook._runtime.queue import K, WorkQueue
 from webhook._runtime.recent import Recent
 from webhook._runtime.recorder import EventReason
@@ -85,11 +83,7 @@ class Controller(Observer, ABC, Generic[K]):
     async def before_write(self, key: K, write: Write) -> None:
         identity = self._identity(key)
         if opponent := await self._fights.new_round(identity, write):
-            self.writer.count_fight(self.name, opponent.manager)
-            fields = {"controller": self.name, "object": key, "manager": opponent.manager}
-            log.warning("a write keeps being undone; backing off", extra=fields)
-            note = f"{_name_of(opponent)} keeps undoing nodeward's {self.name} write"
-            note += f", so nodeward repeats it less and less often{_hint(opponent)}"
+            note = report_fight(self.writer, self.name, key, opponent)
             self._complain(key, EventReason.WRITE_UNDONE, note, about=opponent.manager)
         if wait := self._fights.wait(identity, write):
             raise PostponedError(wait)
@@ -114,17 +108,3 @@ class Controller(Observer, ABC, Generic[K]):
         if (subject := self.subject(key)) and not self._complaints.get(complaint):
             self._complaints.put(complaint, True)
             self.recorder.record(subject, reason, note)
-
-
-def _name_of(opponent: Opponent) -> str:
-    if opponent.manager == UNKNOWN:
-        return "Something that leaves no trace in managedFields"
-    return f"The field manager {quoted(opponent.manager, 128)}"
-
-
-def _hint(opponent: Opponent) -> str:
-    if opponent.manager == names.NAME:
-        return ". Is nodeward installed twice?"
-    if others := opponent.candidates:
-        return f". The other managers are {first_few(map(quoted, others), len(others), 300)}"
-    return ""

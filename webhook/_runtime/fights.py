@@ -5,6 +5,7 @@ of its own in between, someone has undone it.
 """
 
 import contextlib
+import logging
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,8 +20,12 @@ from webhook._kube.pacing import Backoff
 from webhook._model import names
 from webhook._model.decoding import decoder
 from webhook._model.wire import Shape
+from webhook._rules.text import first_few, quoted
 from webhook._runtime.recent import Recent
 from webhook._runtime.turns import Write
+from webhook._runtime.writer import Writer
+
+log = logging.getLogger(__name__)
 
 UNKNOWN = "unknown"
 _FREE_REPEATS = 4  # a person may well undo something a few times by hand
@@ -156,3 +161,26 @@ def _opponent(left: _Ownership, found: _Ownership) -> Opponent:
     if ours and intact and found.version != left.version:
         return Opponent(names.NAME)  # our fields are still ours, yet their values are not
     return Opponent(UNKNOWN, tuple(sorted({who[0] for who in others})))
+
+
+def report_fight(writer: Writer, controller: str, key: Hashable, opponent: Opponent) -> str:
+    """Count and log a round. Returns what to tell the object's owner."""
+    writer.count_fight(controller, opponent.manager)
+    fields = {"controller": controller, "object": key, "manager": opponent.manager}
+    log.warning("a write keeps being undone; backing off", extra=fields)
+    note = f"{_name_of(opponent)} keeps undoing nodeward's {controller} write"
+    return f"{note}, so nodeward repeats it less and less often{_hint(opponent)}"
+
+
+def _name_of(opponent: Opponent) -> str:
+    if opponent.manager == UNKNOWN:
+        return "Something that leaves no trace in managedFields"
+    return f"The field manager {quoted(opponent.manager, 128)}"
+
+
+def _hint(opponent: Opponent) -> str:
+    if opponent.manager == names.NAME:
+        return ". Is nodeward installed twice?"
+    if others := opponent.candidates:
+        return f". The other managers are {first_few(map(quoted, others), len(others), 300)}"
+    return ""

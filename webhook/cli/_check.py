@@ -8,8 +8,8 @@ from typing import NamedTuple
 import click
 
 from webhook._engine.checks import NO_ZONE, Check, Finding, zones
-from webhook._model.names import ZONE_LABEL
 from webhook._engine.snapshot import Snapshot
+from webhook._model.names import ZONE_LABEL
 from webhook._model.objects import Key
 from webhook._rules.text import counted, first_few
 from webhook.cli._options import duration, option

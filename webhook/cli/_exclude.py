@@ -3,14 +3,16 @@
 import click
 from msgspec.structs import replace
 
+from webhook._engine.drains import Drains
 from webhook._engine.judgement import Change, Judgement
 from webhook._model import names
 from webhook._rules.findings import node_phrase
 from webhook._rules.reasons import has_false_exclude_label
 from webhook._rules.selectors import Selector
+from webhook._rules.text import counted, first_few
 from webhook.cli._nodes import choose_nodes, node_names
 from webhook.cli._options import option
-from webhook.cli._output import say
+from webhook.cli._output import say, warn
 from webhook.cli._source import InputError, Source
 from webhook.cli._switching import switch, switch_flags, wait_for_load_balancers
 from webhook.cli._verdict import BREACH, refuse_to_guess, show
@@ -49,6 +51,10 @@ def exclude(
             say("Nothing was changed. --force goes ahead anyway.")
             return BREACH
     switch(source, before, out=True)
+    drains = Drains(snapshot=snapshot, enforce=False, settling=None)
+    if staying := drains.unheeding(sum(map(snapshot.index.bit, before))):
+        listed = first_few(map(str, staying), len(staying), 200)
+        warn(f"the label does not move the traffic of {counted(len(staying), 'Service')}: {listed}")
     # Also when the label was there already: nothing says for how long it has been.
     wait_for_load_balancers(source, traffic_delay)
     return 0

@@ -5,14 +5,16 @@ import click
 from webhook._rules.selectors import Selector
 from webhook.cli._explain_node import explain_nodes
 from webhook.cli._explain_service import explain_service
-from webhook.cli._nodes import node_names
 from webhook.cli._names import complete_objects
+from webhook.cli._nodes import node_names
 from webhook.cli._options import NODE_WORDS, SELECTOR, SERVICE_WORDS, option
 from webhook.cli._source import InputError, Source, source_flags
 
 
 @click.command()
-@click.argument("what", nargs=-1, metavar="service/NAME | node/NAME...", shell_complete=complete_objects)
+@click.argument(
+    "what", nargs=-1, metavar="service/NAME | node/NAME...", shell_complete=complete_objects
+)
 @option(
     "--selector", "-l", type=SELECTOR, help="List only the nodes, or Services, with these labels."
 )

@@ -97,7 +97,8 @@ _controller = several(
         "--load-balancer-interval",
         type=duration(),
         default="10s",
-        help="Least time between two hash writes to one LoadBalancer Service.",
+        help="Least time between two hash writes to one LoadBalancer Service, and between the"
+        " first hashes of existing ones.",
     ),
     option(
         "--not-ready-grace",

@@ -22,7 +22,9 @@ from webhook._model.resources import NODES
 from webhook._rules import leaving
 from webhook._rules.reasons import taints_among
 from webhook._runtime.context import Context
+from webhook._runtime.fights import Fights, Subject, report_fight
 from webhook._runtime.recorder import EventReason
+from webhook._runtime.turns import Write
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
 from webhook._runtime.writer import NotLeaderError
 
@@ -58,6 +60,7 @@ class Excluder(Observer):
     def __init__(self, context: Context, departures: Departures | None) -> None:
         self._context, self._snapshot, self._departures = context, context.snapshot, departures
         self._nodes: dict[str, _Progress] = {}  # oldest first, which is the order of their turns
+        self._fights = Fights(context.client, context.clock)
         self._woken = asyncio.Event()
         self._busy = True
 
@@ -189,13 +192,20 @@ class Excluder(Observer):
             "labels": {names.EXCLUDE_LABEL: label},
             "annotations": {names.LEAVING_SINCE: since},
         }
+        subject = Subject(node.name, node.uid)
+        write = Write("PATCH", NODES.path(name=node.name), {"metadata": metadata})
+        if opponent := await self._fights.new_round(subject, write):
+            note = report_fight(self._context.writer, self.name, node.name, opponent)
+            self._context.recorder.record(node, EventReason.WRITE_UNDONE, note)
+        if self._fights.wait(subject, write):
+            return False
         progress.written_on, progress.not_before = node.version, 0.0
         progress.excluding = label == names.DRAIN_VALUE
         try:
-            path, patch = NODES.path(name=node.name), {"metadata": metadata}
-            if await self._context.writer.send(
-                self.name, "PATCH", path, patch, MERGE_PATCH, urgent=True
+            if reply := await self._context.writer.send(
+                self.name, write.method, write.path, write.body, MERGE_PATCH, urgent=True
             ):
+                self._fights.stored(subject, write, reply)
                 progress.backoff.reset()
                 if over:
                     progress.told, progress.expired, progress.was_patient = None, False, False

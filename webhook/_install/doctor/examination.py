@@ -108,8 +108,9 @@ def _check_hashes(snapshot: Snapshot, leader: Check, namespace: str) -> Check:
     if stale := sorted(key for key, matches in current.items() if not matches):
         listed = first_few(map(str, stale), len(stale), 100)
         remedy = (
-            "A write may be waiting for --load-balancer-interval or --not-ready-grace. If this"
-            f' lasts for minutes, look for "write failed": {logs_command(namespace)}'
+            "A write may be waiting for --not-ready-grace, or for --load-balancer-interval, at"
+            " which LoadBalancers also get their first hash, one by one. If the number does not"
+            f' fall, look for "write failed": {logs_command(namespace)}'
         )
         detail = f"stale or missing on {len(stale)} of {total}: {listed}"
         return Check(Status.WARNING, detail, None if leader.failed else remedy)
