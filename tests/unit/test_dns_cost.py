@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import random
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
@@ -52,10 +53,10 @@ class Store:
 
 
 @contextlib.asynccontextmanager
-async def running(snapshot):
+async def running(snapshot, *flags):
     """The controllers that read DNS annotations. They are idle when the block starts."""
     store = Store()
-    context = context_of(snapshot, "--dns-domain=example.com", client=store)
+    context = context_of(snapshot, "--dns-domain=example.com", *flags, client=store)
     context = replace(context, watch=store.watch)
     workers = [each for feature in (Dns, Events) for each in feature(context).controllers()]
     tasks = [asyncio.create_task(each.run()) for each in workers if isinstance(each, Controller)]
@@ -71,7 +72,7 @@ async def settled():
 
 
 @on_virtual_time
-async def test_a_cordon_parses_no_annotation_and_ranks_addresses_once_for_each_service():
+async def test_a_cordon_parses_no_annotation():
     theirs = ",".join([*names("other", 10_000), " S0-31.Example.com. "])
     services = [
         service(f"s{n}", annotations={THEIRS: theirs}, dns_names=",".join(names(f"s{n}")))
@@ -80,13 +81,43 @@ async def test_a_cordon_parses_no_annotation_and_ranks_addresses_once_for_each_s
     with counting(policy, "listed_in") as searched, counting(policy, "split_names") as split:
         snapshot = snapshot_of(node("n1"), node("n2"), *services)
         async with running(snapshot) as store:
-            with counting(dns_records, "node_port_targets") as ranked:
-                put(snapshot, node("n1", cordoned=True))
-                await settled()
+            put(snapshot, node("n1", cordoned=True))
+            await settled()
     assert store.records("s19") == {name: ["10.0.0.2"] for name in names("s19")}
     assert [call.args[0] for call in searched.call_args_list].count(theirs) == 20
-    assert (split.call_count, ranked.call_count) == (20, 20)
+    assert split.call_count == 20
     assert snapshot.plan(model(services[0])).dns.conflicts == (("s0-31.example.com", THEIRS),)
+
+
+@on_virtual_time
+async def test_node_changes_rank_few_addresses_and_give_what_ranking_all_would():
+    def changed(number):
+        manifest = node(f"n{number}", cordoned=chance.random() < 0.3)
+        addresses = [f"10.0.{chance.randrange(2)}.{chance.randrange(250)}" for _ in range(2)]
+        manifest["status"]["addresses"] = [{"type": "InternalIP", "address": a} for a in addresses]
+        return manifest
+
+    chance, web = random.Random(1), service("web", dns_names="web.example.com")
+    nodes = [changed(number) for number in range(200)]
+    snapshot, limit, ranked = snapshot_of(*nodes, web), 10, 0
+    async with running(snapshot, f"--dns-max-targets={limit}") as store:
+        for _ in range(300):
+            with counting(dns_records, "_choose") as choose:
+                for number in chance.sample(range(200), 2):
+                    if (fate := chance.random()) < 0.2:
+                        delete(snapshot, "Node", f"n{number}")
+                    elif fate < 0.5:
+                        nodes[number] = changed(number)
+                        put(snapshot, nodes[number])
+                    else:
+                        nodes[number]["spec"]["unschedulable"] = fate < 0.65
+                        put(snapshot, nodes[number])
+                await settled()
+            ranked += sum(len(call.args[0]) for call in choose.call_args_list)
+            eligible = [snapshot.nodes[name] for name in snapshot.sets(model(web).key).eligible]
+            expected = dns_records.node_port_targets(model(web), False, [eligible], limit)
+            assert tuple(store.records("web")["web.example.com"]) == expected["A"]
+    assert ranked < 300 * len(eligible) / 2
 
 
 @on_virtual_time

@@ -1,6 +1,6 @@
 """The one judgement of a change. Reviews, the budget, the guard and every command ask it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from webhook._engine.losses import Doubt, Losses, Remains, can_move
 from webhook._engine.nodes import Bits
 from webhook._engine.plans import Unreadable
 from webhook._engine.scene import Overlay, Scene
-from webhook._engine.sets import Sets
+from webhook._engine.sets import Pool, Sets
 from webhook._engine.snapshot import Snapshot
 from webhook._model import names
 from webhook._model.objects import Key, Node, Tier
@@ -206,7 +206,10 @@ class Judgement:
         """This loop runs once for each distinct filter in the cluster, so it is kept tight."""
         before, after, changed = self._before, self._after, self._changed
         relabelled = before.relabelled or after.relabelled
-        for pool in self._snapshot.pools.values():
+        pools: Iterable[Pool] = self._snapshot.pools.values()
+        if len(self._change.after) == 1 and not relabelled:
+            pools = self._snapshot.pools_selecting(*self._change.after)
+        for pool in pools:
             was = now = pool.selected
             if relabelled:
                 was, now = before.selected(pool), after.selected(pool)

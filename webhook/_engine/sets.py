@@ -37,8 +37,14 @@ class Pool:
     def selected(self) -> Bits:
         return self._index.matching(self.nodes)
 
+    @functools.cached_property
+    def bitmap(self) -> bytes:
+        """The same as bytes, since testing one bit of an integer takes a pass over all of it."""
+        return self.selected.to_bytes(self._index.width // 8 + 1, "little")
+
     def forget_selected(self) -> None:
         vars(self).pop("selected", None)
+        vars(self).pop("bitmap", None)
 
     def add(self, key: Key, cohort: Cohort | None) -> None:
         if cohort is None:

@@ -96,7 +96,8 @@ class Snapshot:
 
     def _change_node(self, name: str, new: Node | None, *, graced: bool) -> None:
         old, was = self.nodes.get(name), self.index.standings.get(name, GONE)
-        was_in = self._pools_selecting(name)
+        # Only observers need this, and while a snapshot is being filled there are none.
+        was_in = set(self.pools_selecting(name) if self._observers else ())
         (self._graced.add if graced else self._graced.discard)(name)
         if new:
             self.nodes[name] = new
@@ -119,10 +120,11 @@ class Snapshot:
             self._observers.tell(lambda observer: observer.node_changed(old, new))
             self._announce(touched)
 
-    def _pools_selecting(self, name: str) -> set[Pool]:
-        """Only observers need this, and while a snapshot is being filled there are none."""
-        bit = self.index.bit(name) if self._observers else 0
-        return {pool for pool in self.pools.values() if pool.selected & bit} if bit else set()
+    def pools_selecting(self, name: str) -> list[Pool]:
+        if name not in self.nodes:
+            return []
+        byte, place = divmod(self.index.bit(name).bit_length() - 1, 8)
+        return [pool for pool in self.pools.values() if pool.bitmap[byte] >> place & 1]
 
     def _locate(self, name: str, *, exists: bool) -> None:
         for key in self.hosted[name]:
@@ -132,7 +134,7 @@ class Snapshot:
     def _touched(self, name: str, old: Node | None, was: Standing, was_in: set[Pool]) -> set[Key]:
         """The Services whose sets may differ after a change to one node."""
         new, now = self.nodes.get(name), self.index.standings.get(name, GONE)
-        now_in = self._pools_selecting(name)
+        now_in = set(self.pools_selecting(name))
         # An address can change from internal to external without moving the hash. DNS cares.
         same_addresses = (
             old is not None

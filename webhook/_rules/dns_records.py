@@ -179,7 +179,7 @@ def _choose(
         for addresses in hosts:
             of_kind = (found[1] for found in map(_parse, addresses) if found and found[0] == kind)
             for place, address in enumerate(of_kind):
-                places.setdefault(address, place)
+                places[address] = min(place, places.get(address, place))
         ranked = (
             (place, hashlib.blake2s(f"{salt} {address}".encode()).digest(), address)
             for address, place in places.items()

@@ -2,14 +2,24 @@
 
 import functools
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from webhook._engine.index import Index
 from webhook._engine.nodes import Bits, NodeSet
 from webhook._engine.sets import Sets, View
 from webhook._engine.snapshot import Snapshot
-from webhook._model.objects import LOAD_BALANCER, Key, Node
+from webhook._model.objects import LOAD_BALANCER, Key, Node, Service
 from webhook._rules import dns_records as dns
 from webhook._rules.policy import Access
+
+
+@dataclass(slots=True)
+class _Ranking:
+    """Ranking every address is costly. While the winners stay, only newcomers can displace one."""
+
+    terms: object  # what the ranks depend on, beside the nodes
+    entrants: Bits
+    winners: Bits
 
 
 class TargetFinder:
@@ -23,8 +33,7 @@ class TargetFinder:
         self._followed: dict[Key, Collection[str]] = {}
         # A load balancer goes on reporting a deleted node's address for a while.
         self._departed: set[str] = set()
-        # Ranking addresses is the costly step, and the echo of each write would repeat it.
-        self._ranked: dict[Key, tuple[object, dns.Targets]] = {}
+        self._rankings: dict[Key, _Ranking] = {}
         for node in snapshot.nodes.values():
             self._owners.add(dns.usable(node.addresses), node.name)
 
@@ -36,7 +45,12 @@ class TargetFinder:
             and (old.internal_ips, old.external_ips) == (new.internal_ips, new.external_ips)
         ):
             return set()
-        self._ranked.clear()
+        # Its bit now stands for other addresses. One that is gone is in no set anyway.
+        bit = self._snapshot.index.bit(new.name) if new else 0
+        for key, ranking in list(self._rankings.items()):
+            ranking.entrants &= ~bit
+            if ranking.winners & bit:
+                del self._rankings[key]
         vars(self).pop("_public_nodes", None)
         touched: set[Key] = set()
         for node, change in ((old, self._owners.remove), (new, self._owners.add)):
@@ -50,7 +64,7 @@ class TargetFinder:
 
     def forget(self, key: Key) -> None:
         self._follow(key, ())
-        self._ranked.pop(key, None)
+        self._rankings.pop(key, None)
 
     def find(self, view: View, names: Collection[str], published: Collection[str]) -> dns.Targets:
         """`published` are the addresses that the Service's `names` point to now."""
@@ -101,16 +115,22 @@ class TargetFinder:
             # Members, not eligible nodes: a cordon must not turn a public name private.
             public = bool(sets.members.bits & self._public_nodes)
         node_sets = (sets.eligible, sets.last_resort)
-        choices = (map(nodes.__getitem__, each) for each in node_sets)
         if service.local and len(service.ip_families) != 1:
+            choices = (map(nodes.__getitem__, each) for each in node_sets)
             answers = functools.partial(_has_endpoint, sets)
             return dns.node_port_targets(service, public, choices, self._limit, answers)
+        return next(filter(None, (self._rank(service, public, s.bits) for s in node_sets)), {})
 
-        inputs = (public, service.ip_families, [each.bits for each in node_sets])
-        known, targets = self._ranked.get(service.key, (None, {}))
-        if known != inputs:
-            targets = dns.node_port_targets(service, public, choices, self._limit)
-            self._ranked[service.key] = inputs, targets
+    def _rank(self, service: Service, public: bool, entrants: Bits) -> dns.Targets:
+        index, terms = self._snapshot.index, (public, service.ip_families)
+        last, contenders = self._rankings.get(service.key), entrants
+        if last and last.terms == terms and not last.winners & ~entrants:
+            contenders = last.winners | entrants & ~last.entrants
+        nodes = map(self._snapshot.nodes.__getitem__, index.names(contenders))
+        if targets := dns.node_port_targets(service, public, [nodes], self._limit):
+            owners = {name for each in targets.values() for a in each for name in self._owners[a]}
+            winners = sum(map(index.bit, owners)) & entrants
+            self._rankings[service.key] = _Ranking(terms, entrants, winners)
         return targets
 
 
