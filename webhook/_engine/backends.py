@@ -45,13 +45,14 @@ class Backends:
     def __init__(self, service: Service, slices: Iterable[EndpointSlice], index: NodeIndex) -> None:
         self.local = service.local
         self.by_node: dict[str, list[Endpoint]] = {}  # "" has those that name no node
-        self.hosts = Hosts()
         self._families = service.ip_families or _FAMILIES
         self._slices: Counter[str] = Counter()  # by family
         self._stand_ins = 0
-        changed = {name for each in slices for name in self.swap(None, each)}
-        for name in changed:
-            self.locate(name, index.bit(name))
+        for each in slices:
+            self._count(each, 1)
+            for endpoint in self._usable(each):
+                self.by_node.setdefault(endpoint.node, []).append(endpoint)
+        self.hosts = self._locate_all(index)
 
     @property
     def has_slices(self) -> bool:
@@ -66,8 +67,7 @@ class Backends:
         """Take in a change to one slice. Returns the nodes to `locate` again."""
         for each, step in ((old, -1), (new, 1)):
             if each:
-                self._slices += Counter({each.family or self._families[0]: step})
-                self._stand_ins += step * each.stand_in
+                self._count(each, step)
         steps = Counter(self._usable(new))
         steps.subtract(self._usable(old))
         changed = set()
@@ -123,6 +123,22 @@ class Backends:
         nowhere = self._working_families(self.by_node.get("", ()))
         families = self._by_family(hosts)
         return bool(families) and all(bits & ~gone or name in nowhere for name, bits in families)
+
+    def _count(self, one: EndpointSlice, step: int) -> None:
+        self._slices += Counter({one.family or self._families[0]: step})
+        self._stand_ins += step * one.stand_in
+
+    def _locate_all(self, index: NodeIndex) -> Hosts:
+        """What `locate` would give for each node in turn, in a fraction of the time."""
+        tiers, working = dict.fromkeys(_TIERS, 0), dict.fromkeys(_FAMILIES, 0)
+        for name, endpoints in self.by_node.items():
+            bit = index.bit(name)
+            for each in endpoints:
+                if self.local:
+                    tiers[each.tier] |= bit
+                if each.working and (family := each.family or self._families[0]) in working:
+                    working[family] |= bit
+        return Hosts(tuple(tiers.values()), tuple(working.values()))
 
     def _by_family(self, hosts: Hosts) -> list[tuple[str, Bits]]:
         """The working hosts in each of the Service's families that has a slice."""

@@ -181,8 +181,9 @@ class Judgement:
                 was = now = backends.hosts
             else:
                 continue
-            reach = backends.reachable(was, before.gone), backends.reachable(now, after.gone)
+            reach = True, True  # a Local Service is served by its hosts, which says as much
             if not backends.local:
+                reach = backends.reachable(was, before.gone), backends.reachable(now, after.gone)
                 if reach == (backends.reachable(backends.hosts),) * 2:
                     continue
                 apart.add(key)
@@ -224,11 +225,11 @@ class Judgement:
                     continue
                 serving = was & before.entrances(drops) if reachable else 0
                 will_serve = now & after.entrances(drops) if reachable else 0
-                if not differs and serving == will_serve:
+                if (same := serving == will_serve) and not differs:
                     continue
                 if alike := [key for key in services if key not in apart] if apart else services:
                     old = Tally(count, serving.bit_count())
-                    new = Tally(new_count, will_serve.bit_count())
+                    new = Tally(new_count, old.serving if same else will_serve.bit_count())
                     self.effects.append(Effect(alike, minimum, old, new, loses_node))
 
 
