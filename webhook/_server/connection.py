@@ -61,6 +61,25 @@ class _PipelinedError(Exception):
     """Stops the parser at a request that was sent before the last one was answered."""
 
 
+class _Joining:
+    """A transport that keeps an answer's head until its body comes.
+
+    uvicorn writes them apart, and each write costs a TLS record, a system call and a wake-up.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.close, self.is_closing = transport.close, transport.is_closing
+        self._write = transport.write
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None and data.startswith(STATUS_LINE[200]):
+            self._head = data
+        else:
+            self._write(self._head + data if self._head else data)
+            self._head = b""
+
+
 class Connection(HttpToolsProtocol):
     def __init__(self, port: Port, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -113,6 +132,11 @@ class Connection(HttpToolsProtocol):
             raise _PipelinedError
         self._since, self._receiving, self._body_bytes = time.monotonic(), True, 0
         super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        if self.cycle and self.scope["method"] == "POST":  # whose answer always has a body
+            self.cycle.transport = _Joining(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0  # from here it counts trailers, which are headers too
