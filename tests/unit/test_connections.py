@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from http.client import HTTPResponse
+from unittest import mock
 
 import pytest
 import uvloop
@@ -94,6 +95,21 @@ def test_what_is_past_a_limit_is_refused_without_waiting_for_the_rest(site):
     ]
     assert [status(site.send(data)) for data, _ in cases] == [code for _, code in cases]
     assert site.refusals == len(cases)
+
+
+def test_the_answer_to_a_post_is_sent_in_one_write(site, monkeypatch):
+    written, joining = [], connection._Joining
+
+    def recording(transport):
+        def write(data):
+            written.append(data)
+            transport.write(data)
+
+        return joining(mock.Mock(wraps=transport, write=write))
+
+    monkeypatch.setattr(connection, "_Joining", recording)
+    assert status(site.send(b"POST /?3 HTTP/1.1\r\n\r\n")) == 200
+    assert [data.endswith(b"\r\n\r\n\0\0\0") for data in written] == [True]
 
 
 def test_the_limits_count_each_request_afresh(site):
