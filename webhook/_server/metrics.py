@@ -13,6 +13,7 @@ from prometheus_client import core
 from webhook._admission.review import Outcome
 from webhook._engine.snapshot import Snapshot
 from webhook._features.catalog import FEATURES
+from webhook._kube.pacing import Breather
 from webhook._model import names
 from webhook._runtime.workers import CRD_AVAILABLE, QUEUE_DEPTH, Metric, Readings
 from webhook._server.replica import Replica
@@ -72,12 +73,12 @@ class Metrics:
         self._latency(phase, kind).observe(seconds)
 
     async def render(self) -> bytes:
-        # Read on the event loop, where nothing changes under us. Format off it: with thousands of
-        # Services that takes longer than a review should wait.
+        # Read on the event loop, which alone may touch the caches. Format off it: with thousands
+        # of Services that takes longer than a review should wait.
         replica = self._replica
         sources = [self._process(), *(w.readings() for w in replica.workers + replica.controllers)]
         if replica.caches.current:  # better no figures than wrong ones
-            sources.append(_services(replica.context.snapshot))
+            sources.append(await _services(replica.context.snapshot))
             sources += (feature.readings() for feature in replica.features)
         scrape = _Scrape(self._registry, sources)
         return await asyncio.to_thread(prometheus.generate_latest, scrape)
@@ -104,12 +105,12 @@ class Metrics:
         }
 
 
-def _services(snapshot: Snapshot) -> Readings:
-    found = [
-        ((key.namespace, *key), sets.tally, sets.plan.minimum.nodes)
-        for key, view in snapshot.services.items()
-        if (sets := view.sets)
-    ]
+async def _services(snapshot: Snapshot) -> Readings:
+    found, breathe = [], Breather()
+    for key in [key for key, view in snapshot.services.items() if view.sets]:
+        if (view := snapshot.services.get(key)) and (sets := view.sets):
+            found.append(((key.namespace, *key), sets.tally, sets.plan.minimum.nodes))
+        await breathe()
     return {
         _SERVING: {labels: tally.serving for labels, tally, _ in found},
         _ELIGIBLE: {labels: tally.eligible for labels, tally, _ in found},
