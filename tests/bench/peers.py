@@ -28,7 +28,7 @@ def with_fastapi(port, certificate, key):
         }
         return Response(msgspec.json.encode(review), media_type="application/json")
 
-    # Mounted as nodeward mounts its own routes, which is quicker than `@app.post`.
+    # This is quicker than `@app.post`.
     app = FastAPI(telemetry={"tracing": False, "metrics": False, "logs": False})
     app.add_route("/validate", validate, methods=["POST"])
     uvicorn.run(
