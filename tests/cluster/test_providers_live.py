@@ -93,6 +93,22 @@ def test_hashes_follow_metallb_and_cilium_from_their_install_to_their_removal(cl
     assert server.is_ready()
 
 
+def test_the_refusals_of_an_api_server_that_is_starting_make_no_kind_unreadable(cluster, proxy):
+    with installed(cluster, "metallb.io"):
+        cluster.create(*ZONES, l2("edge", "a"))
+        server = cluster.serve(through=proxy)
+        cluster.given(balancer({ALLOCATED: "blue"}))
+        cluster.wait_for_nodes("web", "n1")
+
+        refusals = [403, 403]
+        proxy.refuse = lambda each: each.path.endswith(L2.plural) and refusals and refusals.pop()
+        proxy.drop_watches()
+        eventually(lambda: not refusals)
+        edit(cluster, l2("edge", "b"))
+        cluster.wait_for_nodes("web", "n2")
+        assert not server.logs("cannot read a kind; what depends on it is not judged")
+
+
 def test_without_the_right_to_read_a_kind_its_services_keep_their_hash(cluster):
     with installed(cluster, "metallb.io"):
         cluster.create(*ZONES, l2("edge", "a"))

@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 # A watch that lasts this long was really established, and did not just get its headers.
 _SETTLED = 0.5
+# An API server that has just started refuses everyone, until it has read the RBAC rules.
+_DOUBTED_REFUSALS = 3
 # The version is too old, or too new for the API server that we reached.
 _NEEDS_LIST = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
 
@@ -220,6 +222,7 @@ class OptionalWatch(Watch[M]):
         super().__init__(*arguments, **options)
         self._report = report
         self._readable = True
+        self._refusals = 0  # since the last list
         self._poll = min(self._timeout / 3, 10)
 
     async def _list(self) -> None:
@@ -233,6 +236,11 @@ class OptionalWatch(Watch[M]):
 
     def _recover(self, error: KubeError | msgspec.DecodeError) -> float:
         status = error.status if isinstance(error, ApiError) else None
+        if status == HTTPStatus.FORBIDDEN and self.filled.is_set():
+            self._refusals += 1
+            if self._refusals <= _DOUBTED_REFUSALS:
+                self._version = ""
+                return 1
         if status == HTTPStatus.FORBIDDEN or self.stale or not self.filled.is_set():
             self._version = ""
             self._settle(str(error))
@@ -243,6 +251,8 @@ class OptionalWatch(Watch[M]):
         return self._failed(error)
 
     def _settle(self, trouble: str | None) -> None:
+        if trouble is None:
+            self._refusals = 0
         if self._readable != (trouble is None):
             self._readable = trouble is None
             self._report(trouble)
