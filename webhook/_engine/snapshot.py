@@ -13,8 +13,18 @@ from webhook._engine.plans import Covered, Plan, Unreadable, resolve, trimmed
 from webhook._engine.sets import Pool, Sets, View
 from webhook._engine.surroundings import ClusterFacts
 from webhook._model import resources
-from webhook._model.objects import DaemonSet, EndpointSlice, Key, Node, Object, Service
+from webhook._model.objects import (
+    LOAD_BALANCER,
+    NODE_PORT,
+    DaemonSet,
+    EndpointSlice,
+    Key,
+    Node,
+    Object,
+    Service,
+)
 from webhook._model.resources import Resource
+from webhook._model.wire import shared
 from webhook._providers.catalog import PROVIDERS
 from webhook._rules.filters import NodeFilter
 from webhook._rules.policy import Policy, read_policy
@@ -73,18 +83,21 @@ class Snapshot:
     def set_unreadable(self, resource: Resource, cause: str | None) -> None:
         """Say why an optional kind cannot be read, or with None that it can be again."""
         self.facts.set_unreadable(resource, cause)
-        self._resolve_again()
+        if resource.custom:
+            self._resolve_again()
 
     # Nodes
 
     def put_node(self, node: Node, *, graced: bool = False) -> None:
         """While a node is `graced`, a report of bad health does not yet make it ineligible."""
         old = self.nodes.get(node.name)
-        heartbeat = old is not None and replace(old, version=node.version) == node
-        if heartbeat and graced == (node.name in self._graced):
-            self.nodes[node.name] = node
+        # Keeping the old parts lets a relist free all that it has just allocated.
+        kept = old and replace(old, version=node.version)
+        if kept and kept == node and graced == (node.name in self._graced):
+            self.nodes[node.name] = kept
         else:
-            self._change_node(node.name, node, graced=graced)
+            labels = {shared(key): shared(value) for key, value in node.labels.items()}
+            self._change_node(node.name, replace(node, labels=labels), graced=graced)
 
     def node_reasons(self, node: Node) -> tuple[Reason, ...]:
         """For any version of a node. One that was deleted and made again inherits no grace."""
@@ -209,6 +222,8 @@ class Snapshot:
     def _resolve_again(self) -> None:
         """Something that providers look at has changed."""
         for key, view in self.services.items():
+            if view.service.type not in (NODE_PORT, LOAD_BALANCER):
+                continue
             plan = resolve(view.service, view.policy, self.rules, self.facts)
             if plan != view.plan:
                 self._change_service(key, self._view(view.service, view.policy, plan))
@@ -240,11 +255,12 @@ class Snapshot:
     # EndpointSlices
 
     def _change_slice(self, key: Key, new: EndpointSlice | None) -> None:
-        old = self.slices.pop(key, None)
+        if (old := self.slices.get(key)) == new:
+            return
         if new:
             self.slices[key] = new
-        if old == new:
-            return
+        else:
+            del self.slices[key]
         old_owner, new_owner = old.service if old else None, new.service if new else None
         self._slices_by_service.remove(filter(None, [old_owner]), key)
         self._slices_by_service.add(filter(None, [new_owner]), key)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import urllib.parse
 from collections.abc import AsyncIterator, Mapping
 from http import HTTPStatus
@@ -164,12 +165,12 @@ class Client:
 
 
 async def _read_up_to(limit: int, response: aiohttp.ClientResponse) -> bytes:
-    chunks, size = [], 0
+    body = io.BytesIO()  # unlike a join, this never holds two copies
     async for chunk in response.content.iter_any():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > limit:
+        body.write(chunk)
+        if body.tell() > limit:
             raise TooLargeError(f"the API server's answer is over {limit} bytes")
-    return b"".join(chunks)
+    return body.getvalue()
 
 
 @contextlib.asynccontextmanager

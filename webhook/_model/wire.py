@@ -193,7 +193,7 @@ def to_service(wire: WireService) -> Service:
         type=spec.type or "ClusterIP",
         local=spec.external_traffic_policy == "Local",
         load_balancer_class=spec.load_balancer_class,
-        ip_families=tuple(map(_shared, spec.ip_families or ())),
+        ip_families=tuple(map(shared, spec.ip_families or ())),
         pod_selector=spec.selector or {},
         allocates_node_ports=spec.allocate_load_balancer_node_ports is not False,
         node_ports=tuple((p.protocol, p.node_port) for p in spec.ports or () if p.node_port),
@@ -203,10 +203,10 @@ def to_service(wire: WireService) -> Service:
 
 def to_endpoint_slice(wire: WireEndpointSlice) -> EndpointSlice:
     service = (wire.metadata.labels or {}).get(names.SERVICE_NAME_LABEL)
-    family, listed = _shared(wire.address_type), wire.endpoints or ()
+    family, listed = shared(wire.address_type), wire.endpoints or ()
     endpoints = [
         Endpoint(
-            _shared(each.node_name or ""),
+            shared(each.node_name or ""),
             _pod_name(each.target_ref),
             family,
             _tier(each.conditions),
@@ -231,7 +231,7 @@ def _pod_name(target: _Reference | None) -> str:
 
 
 @functools.lru_cache(maxsize=8192)
-def _shared(text: str) -> str:
+def shared(text: str) -> str:
     """One copy of a text that many objects repeat, such as a node's name in endpoints."""
     return text
 
