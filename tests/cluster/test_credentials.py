@@ -6,14 +6,13 @@ import json
 import os
 import pty
 import subprocess
-import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from tests.support.proxies import Tunnel
+from tests.support.proxies import Issuer, Tunnel
 from webhook._kube import credentials, kubeconfig
 from webhook._kube.client import connect
 from webhook._kube.errors import ApiError, CredentialsError, UnreachableError
@@ -183,15 +182,92 @@ def test_which_credential_counts(home, other_token):
     assert home.agreed() == "nodeward"
 
 
-def test_an_oidc_token_is_used_until_it_expires(home, other_token):
-    def configure(token):
-        config = {"id-token": token, "client-id": "c", "idp-issuer-url": home.plane.url}
-        home.configure({"auth-provider": {"name": "oidc", "config": config}})
+EXPIRED = f"e30.{encoded(json.dumps({'exp': 1}).encode()).rstrip('=')}.x"
 
-    configure(other_token)
+
+@pytest.fixture
+def issuer(home, other_token):
+    with Issuer(home.plane, other_token) as issuer:
+        yield issuer
+
+
+def oidc(home, issuer, **changes):
+    config = {
+        "client-id": "c",
+        "client-secret": "s+/",
+        "id-token": EXPIRED,
+        "idp-certificate-authority": str(home.folder / "ca.crt"),
+        "idp-issuer-url": issuer.url,
+        "refresh-token": issuer.refresh_token,
+    } | {key.replace("_", "-"): value for key, value in changes.items()}
+    config = {key: value for key, value in config.items() if value}
+    home.configure({"auth-provider": {"name": "oidc", "config": config}})
+
+
+def test_an_oidc_token_is_used_until_it_expires(home, issuer, other_token):
+    oidc(home, issuer, id_token=other_token)
     assert home.agreed() == ACCOUNT
-    configure(f"e30.{encoded(json.dumps({'exp': int(time.time()) - 1}).encode())}.x")
-    assert "id-token is missing or has expired" in home.refusal()
+    assert issuer.clients == []
+
+
+@pytest.mark.parametrize("id_token", [EXPIRED, None])
+def test_a_refresh_leaves_kubectl_a_refresh_token_that_works(home, issuer, other_token, id_token):
+    oidc(home, issuer, id_token=id_token)
+    home.path.rename(real := home.folder / "real")
+    home.path.symlink_to(real)
+    real.chmod(0o640)
+    assert home.agreed() == ACCOUNT
+    assert len(issuer.clients) == 1
+    assert home.path.is_symlink()
+    assert real.stat().st_mode & 0o777 == 0o640
+
+    real.write_text(real.read_text().replace(other_token, EXPIRED))
+    assert home.kubectl()["username"] == ACCOUNT
+    ours, kubectls = issuer.clients
+    assert ours == kubectls
+
+
+def test_a_public_oidc_client_needs_no_secret(home, issuer):
+    oidc(home, issuer, client_secret=None)
+    assert home.agreed() == ACCOUNT
+    assert issuer.clients == ["c"]
+
+
+def test_tokens_that_cannot_be_saved_are_still_used(home, issuer, caplog):
+    oidc(home, issuer)
+    issuer.on_refresh = home.path.unlink
+    assert home.nodeward()["username"] == ACCOUNT
+    assert "cannot save the refreshed oidc tokens" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"refresh_token": None}, "oidc has no refresh-token"),
+        ({"refresh_token": "used"}, 'answered 400: {"error": "invalid_grant"}'),
+        ({"idp_certificate_authority": None}, "certificate verify failed"),
+        ({"idp_issuer_url": "http://127.0.0.1:1"}, "sends no secret to http://127.0.0.1:1"),
+    ],
+)
+def test_a_refresh_that_fails_names_its_cause(home, issuer, changes, cause):
+    oidc(home, issuer, **changes)
+    before = home.path.read_bytes()
+    assert cause in home.refusal()
+    assert home.path.read_bytes() == before
+
+
+def test_a_gcp_token_is_used_until_it_expires_and_then_its_command_runs(home, other_token):
+    tomorrow = (datetime.now(UTC) + DAY).isoformat()
+    answer = {"credential": {"access_token": home.token, "token_expiry": tomorrow}}
+    home.write("an answer", json.dumps(answer))
+    config = {"access-token": other_token, "cmd-path": "cat"}
+    config["cmd-args"] = f"'{home.folder}/an answer'"
+    names = []
+    for expiry in (tomorrow, "2020-01-01T00:00:00Z"):
+        home.configure({"auth-provider": {"name": "gcp", "config": config | {"expiry": expiry}}})
+        names.append(home.nodeward()["username"])
+    home.configure({"token": home.token})
+    assert names == [ACCOUNT, home.agreed()]
 
 
 def test_several_files_as_people_save_them(home, other_token, monkeypatch):
@@ -267,7 +343,9 @@ def test_a_failed_plugin_never_goes_on_as_anonymous(home, script, fields, cause)
         ({"token": "a", "as-groups": ["x"]}, {}, 'need a user in "as"'),
         ({"client-certificate": "ca.crt"}, {}, "has no client-key"),
         ({"client-certificate": "ca.crt", "client-key": "ca.crt"}, {}, "not a matching"),
-        ({"auth-provider": {"name": "gcp"}}, {}, "gcp is retired"),
+        ({"auth-provider": {"name": "azure"}}, {}, "azure is retired"),
+        ({"auth-provider": {"name": "gcp"}}, {}, "gcp has no cmd-path"),
+        ({"auth-provider": {"name": "oidc"}}, {}, "oidc has no idp-issuer-url"),
         (None, {"certificate-authority": "config"}, "not a PEM certificate"),
         (None, {"certificate-authority": None}, "certificate verify failed"),
         (None, {"tls-server-name": "another"}, "not valid for 'another'"),

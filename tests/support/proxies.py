@@ -1,4 +1,4 @@
-"""Proxies on loopback that make a real API server slow, broken or silent."""
+"""Servers on loopback, most of which make a real API server slow, broken or silent."""
 
 import asyncio
 import contextlib
@@ -44,11 +44,55 @@ class _InThread:
         asyncio.run_coroutine_threadsafe(work(), self._loop).result(10)
 
 
-class ApiProxy(_InThread):
-    """Stands between nodeward and the API server. Set its fields at any time."""
+class _HttpsServer(_InThread):
+    """Gives each request to `self._handle`. It has the API server's certificate."""
 
     def __init__(self, plane):
         self._plane = plane
+
+    @property
+    def url(self):
+        return f"https://127.0.0.1:{self.port}"
+
+    @contextlib.asynccontextmanager
+    async def serve(self):
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(self._plane.folder / "api.crt", self._plane.folder / "api.key")
+        server = web.Server(self._handle, handler_cancellation=True)
+        runner = web.ServerRunner(server, shutdown_timeout=0.1)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", self.port, ssl_context=tls).start()
+        yield
+        await runner.cleanup()
+
+
+class Issuer(_HttpsServer):
+    """An OpenID issuer that takes each refresh token only once."""
+
+    def __init__(self, plane, id_token):
+        super().__init__(plane)
+        self.refresh_token, self._id_token = "r0", id_token
+        self.clients = []  # how the client of each refresh named itself
+        self.on_refresh = lambda: None
+
+    async def _handle(self, request):
+        if request.path == "/.well-known/openid-configuration":
+            return web.json_response({"token_endpoint": f"{self.url}/token"})
+        form = await request.post()
+        if (form["grant_type"], form["refresh_token"]) != ("refresh_token", self.refresh_token):
+            return web.json_response({"error": "invalid_grant"}, status=400)
+        self.clients.append(request.headers.get("Authorization") or form["client_id"])
+        self.refresh_token = f"r{len(self.clients)}"
+        self.on_refresh()
+        tokens = {"id_token": self._id_token, "refresh_token": self.refresh_token}
+        return web.json_response({"access_token": "unused", **tokens})
+
+
+class ApiProxy(_HttpsServer):
+    """Stands between nodeward and the API server. Set its fields at any time."""
+
+    def __init__(self, plane):
+        super().__init__(plane)
         self.requests = []  # method, path, query and when
         self.statuses = []  # of the API server's answers, watches aside
         self.refuse = lambda request: None  # a status to answer with, instead of forwarding
@@ -59,10 +103,6 @@ class ApiProxy(_InThread):
         self.lag = 0.0  # seconds by which every watch event is late
         self._watches = {}  # the resource of each open watch, by its transport
         self._silent = set()
-
-    @property
-    def url(self):
-        return f"https://127.0.0.1:{self.port}"
 
     def silence_watch(self, resource):
         """Its open watch, or between two the next, delivers nothing more and is never closed."""
@@ -87,16 +127,9 @@ class ApiProxy(_InThread):
 
     @contextlib.asynccontextmanager
     async def serve(self):
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(self._plane.folder / "api.crt", self._plane.folder / "api.key")
-        server = web.Server(self._handle, handler_cancellation=True)
-        runner = web.ServerRunner(server, shutdown_timeout=0.1)
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", self.port, ssl_context=tls).start()
         connector = aiohttp.TCPConnector(ssl=self._plane.api.tls)
-        async with aiohttp.ClientSession(connector=connector) as self._session:
+        async with aiohttp.ClientSession(connector=connector) as self._session, super().serve():
             yield
-            await runner.cleanup()
 
     async def _handle(self, request):
         self.requests.append((request.method, request.path, dict(request.query), time.monotonic()))

@@ -1,4 +1,4 @@
-"""The one module that touches the HTTP client: a path in, bytes out."""
+"""The way to the API server: a path in, bytes out."""
 
 import asyncio
 import contextlib

@@ -4,16 +4,13 @@ import asyncio
 import base64
 import logging
 import ssl
-import tempfile
 import time
 import urllib.parse
-from pathlib import Path
-from typing import NamedTuple
 
-import msgspec
-
+from webhook._kube.auth_providers import provided_token
 from webhook._kube.errors import CredentialsError
 from webhook._kube.kubeconfig import Target, User
+from webhook._kube.pems import Pems, client_context, read_file, read_pem
 from webhook._kube.plugin import Issued, run_plugin
 
 log = logging.getLogger(__name__)
@@ -22,16 +19,6 @@ log = logging.getLogger(__name__)
 _RECHECK = 1.0
 
 Headers = list[tuple[str, str]]
-
-
-class _Pems(NamedTuple):
-    authority: bytes
-    certificate: bytes
-    key: bytes
-
-
-class _Claims(msgspec.Struct):
-    exp: float
 
 
 class Credentials:
@@ -47,14 +34,14 @@ class Credentials:
             self._user = User()  # like kubectl, never send a secret in the clear
         self._issued = Issued()
         self._rejected = False
-        self._pems: _Pems | None = None
+        self._pems: Pems | None = None
         self._trouble: list[str] = []
         self._checked = 0.0
         self._renewal: asyncio.Task[None] | None = None
 
     async def load(self) -> None:
         try:
-            await self._ask_plugin()
+            await self._have_issued()
             self._load_headers()
             self._load_tls()
         except (OSError, ValueError) as error:
@@ -83,7 +70,7 @@ class Credentials:
 
     async def _renew(self) -> None:
         try:
-            await self._ask_plugin()
+            await self._have_issued()
         finally:
             self._checked = time.monotonic()
         trouble = []
@@ -96,16 +83,19 @@ class Credentials:
             log.warning("keeping the last credentials", extra={"error": "; ".join(trouble)})
         self._trouble = trouble
 
-    async def _ask_plugin(self) -> None:
+    async def _have_issued(self) -> None:
         user, expiry = self._user, self._issued.expiration_timestamp
-        certificate = user.client_certificate or user.client_certificate_data
-        if not user.exec or user.token or user.token_file or user.username or certificate:
-            return  # as in kubectl, any other credential comes before a plugin
+        if user.token or user.token_file or user.username:
+            return  # as in kubectl, these come before a plugin or a provider
         expiring = expiry is not None and expiry.timestamp() < time.time() + 2 * _RECHECK
-        if expiring or self._rejected or self._issued == Issued():
+        if not (expiring or self._rejected or self._issued == Issued()):
+            return
+        if user.auth_provider:
+            self._issued = await provided_token(user.auth_provider)
+        elif user.exec and not (user.client_certificate or user.client_certificate_data):
             authority = self._pems.authority if self._pems else self._authority()
             self._issued = await run_plugin(user.exec, self._cluster, authority)
-            self._rejected = False
+        self._rejected = False
 
     def _load_headers(self) -> None:
         authorization = _authorization(self._user, self._issued)
@@ -118,48 +108,35 @@ class Credentials:
 
     def _load_tls(self) -> None:
         user, issued = self._user, self._issued
-        pems = _Pems(
+        pems = Pems(
             self._authority(),
             issued.client_certificate_data.encode()
-            or _pem("client-certificate", user.client_certificate, user.client_certificate_data),
+            or read_pem(
+                "client-certificate", user.client_certificate, user.client_certificate_data
+            ),
             issued.client_key_data.encode()
-            or _pem("client-key", user.client_key, user.client_key_data),
+            or read_pem("client-key", user.client_key, user.client_key_data),
         )
         if pems != self._pems:
             # Connections are pooled by context, so none that shook hands with the old is reused.
-            self.tls = _context(pems, verify=not self._cluster.insecure_skip_tls_verify)
+            self.tls = client_context(pems, verify=not self._cluster.insecure_skip_tls_verify)
             if self._pems:
                 log.info("reloaded the cluster's CA and the client certificate")
             self._pems = pems
 
     def _authority(self) -> bytes:
         path, data = self._cluster.certificate_authority, self._cluster.certificate_authority_data
-        return _pem("certificate-authority", path, data)
+        return read_pem("certificate-authority", path, data)
 
 
 def _authorization(user: User, issued: Issued) -> str:
     if user.token_file:
-        return f"Bearer {_read('tokenFile', user.token_file).decode('utf-8-sig').strip()}"
+        return f"Bearer {read_file('tokenFile', user.token_file).decode('utf-8-sig').strip()}"
     if token := user.token or issued.token:
         return f"Bearer {token.strip()}"
     if user.username:
         return f"Basic {base64.b64encode(f'{user.username}:{user.password}'.encode()).decode()}"
-    if provider := user.auth_provider:
-        if provider.name != "oidc":
-            raise ValueError(f"the auth-provider {provider.name} is retired: use an exec plugin")
-        return f"Bearer {_unexpired(provider.config.get('id-token', ''))}"
     return ""
-
-
-def _unexpired(id_token: str) -> str:
-    # A refresh may use up the refresh-token, so it is left to kubectl, which saves the next one.
-    try:
-        claims = base64.urlsafe_b64decode(id_token.split(".")[1] + "==")
-        if msgspec.json.decode(claims, type=_Claims).exp > time.time():
-            return id_token
-    except (IndexError, ValueError, msgspec.DecodeError):
-        pass
-    raise ValueError("its oidc id-token is missing or has expired: any kubectl command renews it")
 
 
 def _impersonation(user: User) -> Headers:
@@ -173,48 +150,3 @@ def _impersonation(user: User) -> Headers:
             for value in values
         ),
     ]
-
-
-def _pem(field: str, path: str, data: str) -> bytes:
-    if path:
-        return _read(field, path)
-    try:
-        return base64.b64decode("".join(data.split()), validate=True)
-    except ValueError:
-        raise ValueError(f"{field}-data is not base64") from None
-
-
-def _read(field: str, path: str) -> bytes:
-    try:
-        content = Path(path).read_bytes()
-    except OSError as error:
-        raise ValueError(f"cannot read {field} {path}: {error.strerror}") from None
-    if not content.strip():  # going on without it would change who we are, or whom we trust
-        raise ValueError(f"{field} {path} is empty")
-    return content
-
-
-def _context(pems: _Pems, *, verify: bool) -> ssl.SSLContext:
-    # Python's default context would reject CAs that lack extensions which kubectl never asks for.
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the CA may be an intermediate
-    if not verify:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    elif not pems.authority:
-        context.load_default_certs()
-    else:
-        try:
-            context.load_verify_locations(cadata=pems.authority.decode("ascii", "ignore"))
-        except ssl.SSLError:
-            raise ValueError("certificate-authority is not a PEM certificate") from None
-    if pems.certificate:
-        with tempfile.NamedTemporaryFile() as file:  # Python loads a key only from a file
-            file.write(pems.certificate + b"\n" + pems.key)
-            file.flush()
-            try:
-                context.load_cert_chain(file.name, password="")  # or OpenSSL would prompt
-            except ssl.SSLError:
-                raise ValueError(
-                    "the client certificate and key are not a matching, unencrypted PEM pair"
-                ) from None
-    return context

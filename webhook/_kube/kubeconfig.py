@@ -35,9 +35,10 @@ class Exec(Struct, rename="camel"):
     interactive_mode: Literal["Never", "IfAvailable", "Always", ""] = ""
 
 
-class _AuthProvider(Struct):
+class AuthProvider(Struct):
     name: str
     config: dict[str, str] = {}
+    file: str = ""  # the kubeconfig that it was read from
 
 
 class User(Struct, rename="kebab"):
@@ -50,7 +51,7 @@ class User(Struct, rename="kebab"):
     client_key: str = ""
     client_key_data: str = ""
     exec: Exec | None = None
-    auth_provider: _AuthProvider | None = None
+    auth_provider: AuthProvider | None = None
     as_user: str = field(default="", name="as")
     as_uid: str = ""
     as_groups: list[str] = []
@@ -149,7 +150,7 @@ def _read(path: Path) -> _File:
     except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
         raise ValueError(f"{path.name}: {' '.join(str(error).split())}") from None
     for entry in (*file.clusters, *file.users):
-        _resolve_paths(entry.cluster, entry.user, path.absolute().parent)
+        _resolve_paths(entry.cluster, entry.user, path.absolute())
     return file
 
 
@@ -160,11 +161,11 @@ def _without_nulls(value: object) -> object:
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
-def _resolve_paths(cluster: Cluster, user: User, folder: Path) -> None:
+def _resolve_paths(cluster: Cluster, user: User, file: Path) -> None:
     """A relative path starts at the file that names it."""
 
     def resolved(path: str) -> str:
-        return path and str(folder / path)
+        return path and str(file.parent / path)
 
     cluster.certificate_authority = resolved(cluster.certificate_authority)
     user.client_certificate = resolved(user.client_certificate)
@@ -172,6 +173,8 @@ def _resolve_paths(cluster: Cluster, user: User, folder: Path) -> None:
     user.token_file = resolved(user.token_file)
     if user.exec and os.sep in user.exec.command:  # a bare name is looked up in PATH
         user.exec.command = resolved(user.exec.command)
+    if user.auth_provider:
+        user.auth_provider.file = str(file)
 
 
 def _select(source: str, files: list[_File], name: str) -> Target:

@@ -5,6 +5,7 @@ import base64
 import contextlib
 import os
 from asyncio.subprocess import DEVNULL, PIPE
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated
 
@@ -57,9 +58,15 @@ async def _output(plugin: Exec, cluster: Cluster, authority: bytes) -> bytes:
     request = {"kind": "ExecCredential", "apiVersion": plugin.api_version, "spec": spec}
     env = os.environ | {variable.name: variable.value for variable in plugin.env}
     env["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
+    return await output_of(plugin.command, *plugin.args, env=env, interactive=interactive)
+
+
+async def output_of(
+    *command: str, env: Mapping[str, str] | None = None, interactive: bool = False
+) -> bytes:
     # Standard error stays the user's: that is where a plugin prompts, and says why it failed.
     process = await asyncio.create_subprocess_exec(
-        plugin.command, *plugin.args, env=env, stdin=None if interactive else DEVNULL, stdout=PIPE
+        *command, env=env, stdin=None if interactive else DEVNULL, stdout=PIPE
     )
     try:
         async with asyncio.timeout(_TIMEOUT):
