@@ -13,20 +13,21 @@ from tests.support.reviews import review
 from webhook._kube.client import Reply
 from webhook._kube.errors import ConflictError, UnreachableError
 from webhook._kube.lease import Elector
+from webhook._kube.pacing import Share
 
 
 class OneObject:
     """Keeps a single object under compare-and-swap, as the API server would."""
 
-    def __init__(self):
-        self.stored, self._versions = None, itertools.count(1)
+    def __init__(self, latency=0.01):
+        self.stored, self._versions, self._latency = None, itertools.count(1), latency
 
     async def find(self, path, **_):
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(self._latency)
         return self.stored
 
     async def request(self, method, path, body=None, **_):
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(self._latency)
         if "/nodes/" in path:
             return Reply(json.dumps(node(path.rpartition("/")[2])).encode(), [])
         if body["metadata"].get("resourceVersion") != (
@@ -89,15 +90,65 @@ async def test_a_reservation_counts_in_another_replica_for_ten_seconds():
     assert (await cordon(other, "n2"))["allowed"]
 
 
+def broad_services(count, minimum):
+    return [
+        service(f"s{n}", node_selector=f"tenant!=t{n}", min_eligible_nodes=str(minimum))
+        for n in range(count)
+    ]
+
+
 @pytest.mark.parametrize("selectors", [1, 100])
 @on_virtual_time
 async def test_a_burst_of_cordons_gets_exactly_the_budget_whatever_the_selectors(selectors):
     names = [f"n{number}" for number in range(60)]
-    services = [
-        service(f"s{n}", node_selector=f"tenant!=t{n}", min_eligible_nodes="40")
-        for n in range(selectors)
-    ]
-    snapshot = snapshot_of(*map(node, names), *services)
+    snapshot = snapshot_of(*map(node, names), *broad_services(selectors, minimum=40))
     reviewer = reviewer_of(context_of(snapshot, "--enforce", client=OneObject()))
     answers = await asyncio.gather(*(cordon(reviewer, name) for name in names[:40]))
     assert sum(answer["allowed"] for answer in answers) == 20
+
+
+async def passes_until_answered(reviewer, names):
+    """Each answer to a burst, with the pass of the event loop in which it came."""
+    passes = 0
+
+    async def timed(name):
+        return await cordon(reviewer, name), passes
+
+    burst = asyncio.gather(*map(timed, names))
+    while not burst.done():
+        passes += 1
+        await asyncio.sleep(0)
+    return burst.result()
+
+
+async def test_denials_in_a_burst_wait_neither_for_each_other_nor_for_warnings(monkeypatch):
+    monkeypatch.setattr(Share, "_SLICE", -1)  # so each pass has time for one review's warnings
+    names = [f"n{number}" for number in range(60)]
+    snapshot = snapshot_of(*map(node, names), *broad_services(3, minimum=40))
+    context = context_of(snapshot, "--enforce", client=OneObject(latency=0))
+    answers = await passes_until_answered(reviewer_of(context), names)
+    [denied_in] = {when for answer, when in answers if not answer["allowed"]}
+    assert sum(answer["allowed"] and when > denied_in for answer, when in answers) >= 18
+    assert all(answer["warnings"] for answer, _ in answers if answer["allowed"])
+
+
+@on_virtual_time
+async def test_only_the_first_denials_of_a_burst_count_every_service():
+    names = [f"n{number}" for number in range(10)]
+    snapshot = snapshot_of(*map(node, names), *broad_services(3, minimum=9))
+    reviewer = reviewer_of(context_of(snapshot, "--enforce", client=OneObject()))
+    _, *answers = await asyncio.gather(*(cordon(reviewer, name) for name in names))
+    messages = [answer["status"]["message"] for answer in answers]
+    assert all(each.startswith("Service shop/s0 would go from 9 to 8") for each in messages)
+    assert ["so would 2 other Services" in each for each in messages] == [True] * 4 + [False] * 5
+
+
+@on_virtual_time
+async def test_a_review_that_waited_too_long_for_its_warnings_says_so(monkeypatch):
+    context = context_of(snapshot_of(node("n1"), node("n2"), service("web")))
+    reviewer = reviewer_of(context)
+    with monkeypatch.context() as patch:
+        patch.setattr(Share, "turn", lambda _: asyncio.sleep(1.1))
+        [warning] = (await cordon(reviewer, "n1"))["warnings"]
+    assert warning.endswith("too many are changing at once")
+    assert "no eligible nodes" in (await cordon(reviewer, "n2"))["warnings"][0]

@@ -110,7 +110,7 @@ class Backends:
         if not self.local or self.stand_in:
             return entrances if self.reachable(hosts) else 0
         by_family = [entrances & working for _, working in self._by_family(hosts)]
-        return min(by_family, key=int.bit_count, default=0)
+        return by_family[0] if len(by_family) == 1 else min(by_family, key=int.bit_count, default=0)
 
     def able(self, nodes: Bits) -> Bits:
         """Those of the nodes that are not ruled out by hosting no working endpoint."""

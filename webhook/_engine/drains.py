@@ -13,7 +13,8 @@ from msgspec import Struct
 
 from webhook._engine.losses import can_move
 from webhook._engine.nodes import Bits
-from webhook._engine.sets import Pool, Sets
+from webhook._engine.pools import Pool
+from webhook._engine.sets import Sets
 from webhook._engine.settling import Settling
 from webhook._engine.snapshot import Snapshot
 from webhook._model import names
@@ -142,7 +143,7 @@ class Drains:
         """Services that fare alike and that these nodes could serve, with the sets of the first."""
         snapshot = self.snapshot
         nodes &= snapshot.index.alive
-        for pool in snapshot.pools.values():
+        for pool in snapshot.pools:
             if self._selected(pool) & nodes:
                 for cohort, services in pool.cohorts.items():
                     if cohort.reachable:

@@ -1,16 +1,18 @@
 """The one judgement of a change. Reviews, the budget, the guard and every command ask it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 
 from msgspec import Struct
 
 from webhook._engine.backends import Hosts
+from webhook._engine.cohorts import cohort_effects
 from webhook._engine.losses import Doubt, Losses, Remains, can_move
 from webhook._engine.nodes import Bits
 from webhook._engine.plans import Unreadable
+from webhook._engine.pools import Pool
 from webhook._engine.scene import Overlay, Scene
-from webhook._engine.sets import Pool, Sets
+from webhook._engine.sets import Sets
 from webhook._engine.snapshot import Snapshot
 from webhook._model import names
 from webhook._model.objects import Key, Node, Tier
@@ -49,7 +51,7 @@ class Judgement:
 
     `assuming` holds other nodes' changes that the snapshot has not seen yet. With `worst_case`,
     every endpoint that the change may take is taken. `only_declared` leaves out the Services
-    that declare no minimum.
+    that declare no minimum, and `only_pools` may leave out the Services of other pools.
 
     A judgement shares its lists of Services with the snapshot, so do not keep one across an
     `await`.
@@ -63,6 +65,7 @@ class Judgement:
         assuming: Overlay = _NOTHING,
         worst_case: bool = False,
         only_declared: bool = False,
+        only_pools: Collection[Pool] | None = None,
     ) -> None:
         self._only_declared = only_declared
         self._snapshot, self._change, self._assuming = snapshot, change, assuming
@@ -76,7 +79,11 @@ class Judgement:
         self.taken: Remains = losses.remains  # the Services that lose endpoints to this change
         # One for every Service whose eligible or serving set would change.
         self.effects: list[Effect] = []
-        self._judge_cohorts(self._judge_singly())
+        apart = self._judge_singly()
+        pools = snapshot.pools if only_pools is None else only_pools
+        self.effects += cohort_effects(
+            pools, self._before, self._after, self._changed, apart, only_declared
+        )
 
     @property
     def breaches(self) -> list[Effect]:
@@ -138,6 +145,8 @@ class Judgement:
         return harmed
 
     def _assumed_losses(self) -> Remains:
+        if not self._assuming:
+            return {}
         losses = Losses(self._snapshot, worst_case=False)
         for name, node in self._assuming.items():
             stored = self._snapshot.nodes.get(name)
@@ -202,35 +211,6 @@ class Judgement:
             bit = self._bits.get(name) or self._snapshot.index.bit(name)
             hosts = sets.backends.placing(hosts, bit, endpoints)
         return hosts
-
-    def _judge_cohorts(self, apart: set[Key]) -> None:
-        """This loop runs once for each distinct filter in the cluster, so it is kept tight."""
-        before, after, changed = self._before, self._after, self._changed
-        relabelled = before.relabelled or after.relabelled
-        pools: Iterable[Pool] = self._snapshot.pools.values()
-        if len(self._change.after) == 1 and not relabelled:
-            pools = self._snapshot.pools_selecting(*self._change.after)
-        for pool in pools:
-            was = now = pool.selected
-            if relabelled:
-                was, now = before.selected(pool), after.selected(pool)
-            if not (was & changed or now & changed):
-                continue
-            eligible, will_be_eligible = was & before.available, now & after.available
-            count, new_count = eligible.bit_count(), will_be_eligible.bit_count()
-            differs = eligible != will_be_eligible
-            loses_node = differs and bool(eligible & changed & ~will_be_eligible)
-            for (drops, minimum, reachable), services in pool.cohorts.items():
-                if self._only_declared and not minimum.declared:
-                    continue
-                serving = was & before.entrances(drops) if reachable else 0
-                will_serve = now & after.entrances(drops) if reachable else 0
-                if (same := serving == will_serve) and not differs:
-                    continue
-                if alike := [key for key in services if key not in apart] if apart else services:
-                    old = Tally(count, serving.bit_count())
-                    new = Tally(new_count, old.serving if same else will_serve.bit_count())
-                    self.effects.append(Effect(alike, minimum, old, new, loses_node))
 
 
 def remedy(snapshot: Snapshot, service: Key, node: Node, effect: Effect) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from webhook._engine.nodes import Bits, Standing, with_bit
-from webhook._engine.sets import Pool
+from webhook._engine.nodes import GONE, Bits, Standing, with_bit
+from webhook._engine.pools import Pool
 from webhook._engine.snapshot import Snapshot, changed_labels
 from webhook._model.objects import Node
 from webhook._rules.marks import Marks
@@ -28,8 +28,11 @@ class Scene:
                 self.gone |= bit
                 continue
             standing, stored = snapshot.standing(node), snapshot.nodes.get(name)
-            available = with_bit(available, bit, standing.available)
-            self._standings.append((bit, standing))
+            known = self._index.standings.get(name, GONE)
+            if standing.available != known.available:
+                available ^= bit
+            if standing.alive != known.alive or standing.marks != known.marks:
+                self._standings.append((bit, standing))
             keys = changed_labels(stored, node) if stored else None
             if keys is None or keys:
                 self.relabelled.append((bit, node.labels, keys))

@@ -1,69 +1,15 @@
-"""The node sets of Services. Services with equal filters share the work of selecting nodes."""
+"""The node sets of a Service."""
 
-import bisect
-import functools
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from webhook._engine.backends import Backends
 from webhook._engine.nodes import Bits, NodeIndex, NodeSet
 from webhook._engine.plans import Covered, Ignored, Plan
-from webhook._model.objects import Key, Service, Stamp
-from webhook._rules.filters import NodeFilter
-from webhook._rules.marks import Marks
+from webhook._engine.pools import Cohort, Pool
+from webhook._model.objects import Service, Stamp
 from webhook._rules.policy import Policy
-from webhook._rules.risk import Minimum, State, Tally
+from webhook._rules.risk import State, Tally
 from webhook._rules.settings import Scope
-
-
-class Cohort(NamedTuple):
-    """What Services of one pool, none of them Local, must share to fare alike in a change."""
-
-    drops: Marks
-    minimum: Minimum
-    reachable: bool  # there is a working endpoint somewhere
-
-
-class Pool:
-    """The nodes that one filter picks, and the Services that use it."""
-
-    def __init__(self, nodes: NodeFilter, index: NodeIndex) -> None:
-        self.nodes, self.keys, self._index = nodes, nodes.keys, index
-        # A review judges each of these sorted lists once, however long it is.
-        self.cohorts: dict[Cohort, list[Key]] = {}
-        self.local: set[Key] = set()
-
-    @functools.cached_property
-    def selected(self) -> Bits:
-        return self._index.matching(self.nodes)
-
-    @functools.cached_property
-    def bitmap(self) -> bytes:
-        """The same as bytes, since testing one bit of an integer takes a pass over all of it."""
-        return self.selected.to_bytes(self._index.width // 8 + 1, "little")
-
-    def forget_selected(self) -> None:
-        vars(self).pop("selected", None)
-        vars(self).pop("bitmap", None)
-
-    def add(self, key: Key, cohort: Cohort | None) -> None:
-        if cohort is None:
-            self.local.add(key)
-        else:
-            bisect.insort(self.cohorts.setdefault(cohort, []), key)
-
-    def remove(self, key: Key, cohort: Cohort | None) -> None:
-        if cohort is None:
-            self.local.remove(key)
-            return
-        services = self.cohorts[cohort]
-        del services[bisect.bisect_left(services, key)]
-        if not services:
-            del self.cohorts[cohort]
-
-    @property
-    def in_use(self) -> bool:
-        return bool(self.cohorts or self.local)
 
 
 @dataclass(frozen=True, slots=True)

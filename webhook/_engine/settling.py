@@ -107,7 +107,7 @@ class Settling(Observer):
 
     def _update_shared(self, nodes: NodeFilter, drops: Marks) -> None:
         snapshot = self._snapshot
-        entrances = snapshot.pools[nodes].selected & snapshot.index.entrances(drops)
+        entrances = snapshot.pools.of(nodes).selected & snapshot.index.entrances(drops)
         self._shared[nodes][drops].update(entrances, self._now(), self._delay)
 
     def _update_local(self, key: Key, sets: Sets) -> None:

@@ -10,7 +10,8 @@ from webhook._engine.index import Index
 from webhook._engine.nodes import GONE, NodeIndex, Standing
 from webhook._engine.observers import Observer, Observers
 from webhook._engine.plans import Covered, Plan, Unreadable, resolve, trimmed
-from webhook._engine.sets import Pool, Sets, View
+from webhook._engine.pools import Pool, Pools
+from webhook._engine.sets import Sets, View
 from webhook._engine.surroundings import ClusterFacts
 from webhook._model import resources
 from webhook._model.objects import (
@@ -26,7 +27,6 @@ from webhook._model.objects import (
 from webhook._model.resources import Resource
 from webhook._model.wire import shared
 from webhook._providers.catalog import PROVIDERS
-from webhook._rules.filters import NodeFilter
 from webhook._rules.policy import Policy, read_policy
 from webhook._rules.reasons import Reason, node_reasons
 from webhook._rules.settings import RuleSettings
@@ -41,7 +41,7 @@ class Snapshot:
         self.daemon_sets: dict[str, dict[str, DaemonSet]] = {}  # by namespace, and then by name
         self.index = NodeIndex()
         self.facts = ClusterFacts(self.index)
-        self.pools: dict[NodeFilter, Pool] = {}
+        self.pools = Pools(self.index)
         self.hosted: Index[str, Key] = Index()  # node -> covered Services with an endpoint there
         self.stand_ins: set[Key] = set()  # Services that a proxy on every node answers for
         self.unreadable: set[Key] = set()  # Services whose nodes cannot be worked out
@@ -110,7 +110,7 @@ class Snapshot:
     def _change_node(self, name: str, new: Node | None, *, graced: bool) -> None:
         old, was = self.nodes.get(name), self.index.standings.get(name, GONE)
         # Only observers need this, and while a snapshot is being filled there are none.
-        was_in = set(self.pools_selecting(name) if self._observers else ())
+        was_in = set(self.pools.selecting(self.index.bit(name)) if self._observers else ())
         (self._graced.add if graced else self._graced.discard)(name)
         if new:
             self.nodes[name] = new
@@ -122,9 +122,7 @@ class Snapshot:
             self._locate(name, exists=True)
         relabelled = changed_labels(old, new) if old and new else None
         if relabelled is None or relabelled:
-            for pool in self.pools.values():
-                if relabelled is None or not pool.keys.isdisjoint(relabelled):
-                    pool.forget_selected()
+            self.pools.select_again(relabelled)
         if self.facts.nodes_made_a_difference():
             self._resolve_again()
 
@@ -132,12 +130,6 @@ class Snapshot:
             touched = self._touched(name, old, was, was_in)
             self._observers.tell(lambda observer: observer.node_changed(old, new))
             self._announce(touched)
-
-    def pools_selecting(self, name: str) -> list[Pool]:
-        if name not in self.nodes:
-            return []
-        byte, place = divmod(self.index.bit(name).bit_length() - 1, 8)
-        return [pool for pool in self.pools.values() if pool.bitmap[byte] >> place & 1]
 
     def _locate(self, name: str, *, exists: bool) -> None:
         for key in self.hosted[name]:
@@ -147,7 +139,7 @@ class Snapshot:
     def _touched(self, name: str, old: Node | None, was: Standing, was_in: set[Pool]) -> set[Key]:
         """The Services whose sets may differ after a change to one node."""
         new, now = self.nodes.get(name), self.index.standings.get(name, GONE)
-        now_in = set(self.pools_selecting(name))
+        now_in = set(self.pools.selecting(self.index.bit(name)))
         # An address can change from internal to external without moving the hash. DNS cares.
         same_addresses = (
             old is not None
@@ -160,8 +152,8 @@ class Snapshot:
             pools, touched = was_in | now_in, self.stand_ins.union(self.hosted[name])
         for pool in pools:
             touched.update(*pool.cohorts.values())
-            if not same_addresses or was.member != now.member or pool not in was_in & now_in:
-                touched |= pool.local
+        for pool in was_in ^ now_in if same_addresses and was.member == now.member else pools:
+            touched |= pool.local
         return touched
 
     # Services
@@ -208,7 +200,7 @@ class Snapshot:
     def _view(self, service: Service, policy: Policy, plan: Plan) -> View:
         if not isinstance(plan, Covered):
             return View(service, policy, plan, None)
-        pool = self.pools.get(plan.nodes) or Pool(plan.nodes, self.index)
+        pool = self.pools.of(plan.nodes)
         return View(service, policy, plan, Sets(plan, pool, self._backends(service), self.index))
 
     def _backends(self, service: Service) -> Backends:
@@ -243,9 +235,10 @@ class Snapshot:
         if old_sets:
             old_sets.pool.remove(key, old_sets.cohort)
         if new_sets:
-            self.pools.setdefault(new_sets.plan.nodes, new_sets.pool).add(key, new_sets.cohort)
-        if old_sets and not old_sets.pool.in_use:
-            del self.pools[old_sets.plan.nodes]
+            self.pools.add(new_sets.pool)
+            new_sets.pool.add(key, new_sets.cohort)
+        if old_sets:
+            self.pools.drop_if_unused(old_sets.pool)
         if new:
             self.services[key] = new
         else:

@@ -61,3 +61,25 @@ class Breather:
         if time.monotonic() - self._resumed > self._SLICE:
             await asyncio.sleep(0)
             self._resumed = time.monotonic()
+
+
+class Share:
+    """A share of each pass of the event loop, for work that many tasks may want to do at once.
+
+    Without it, all who are ready would go before anything new is read from a socket.
+    """
+
+    _SLICE = 0.005
+
+    def __init__(self) -> None:
+        self._ends: float | None = None
+
+    async def turn(self) -> None:
+        while self._ends is not None and time.monotonic() > self._ends:  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        if self._ends is None:
+            self._ends = time.monotonic() + self._SLICE
+            asyncio.get_running_loop().call_soon(self._renew)
+
+    def _renew(self) -> None:
+        self._ends = None

@@ -7,6 +7,7 @@ has 4,096 characters of them. Eight lines of 256 stay clear of that, with room f
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
+from operator import attrgetter
 from typing import NamedTuple
 
 from webhook._model import names
@@ -22,6 +23,8 @@ _LIST_WIDTH = 40
 _MAX_DENIAL_BYTES = 1024
 _MAX_NAMED = _MAX_DENIAL_BYTES // len("a/b, ")
 _LIST_FRAME = len(" (, and 999999 more)")
+
+TOO_BUSY = "nodeward cannot tell how this affects eligible nodes: too many are changing at once"
 
 _FALLBACKS = {Tier.TERMINATING: "terminating", Tier.UNREADY: "unready"}
 
@@ -65,24 +68,40 @@ def still_served(tally: Tally) -> str:
 def node_warnings(node: str, cause: str, effects: Iterable[Effect]) -> list[str]:
     """Warnings for a change that takes `node` out of some sets. `cause` follows its name."""
     harms: dict[_Harm, list[Effect]] = {}
-    leaving, unserved = [], []
+    leaving = _Summary("leaves the eligible nodes of", attrgetter("eligible"))
+    unserved = _Summary("stops serving", attrgetter("serving"))
     for effect in effects:
-        if effect.loses_node:
-            leaving.append(effect)
-        elif effect.after.serving < effect.before.serving:
-            unserved.append(effect)
-        else:
+        if not (effect.loses_node or effect.after.serving < effect.before.serving):
             continue
+        summary = leaving if effect.loses_node else unserved
+        summary.total += len(effect.services)
         if harm := _harm(effect):
             harms.setdefault(harm, []).append(effect)
+        else:
+            summary.unharmed.append(effect)
 
     subject = node_phrase(node)
     lines = _spell_out(harms, f": {subject} {cause}") if harms else []
-    if summary := _summary(leaving, lambda tally: tally.eligible):
-        lines.append(f"{subject} leaves the eligible nodes of {summary}")
-    elif summary := _summary(unserved, lambda tally: tally.serving):
-        lines.append(f"{subject} stops serving {summary}")
+    if leaving.unharmed or unserved.unharmed:  # or else those lines have named every Service
+        lines.append(f"{subject} {leaving if leaving.unharmed else unserved}")
     return lines
+
+
+class _Summary:
+    """How many Services lose a node from one of their sets."""
+
+    def __init__(self, verb: str, size: Callable[[Tally], int]) -> None:
+        self.total = 0
+        self.unharmed: list[Effect] = []
+        self._verb, self._size = verb, size
+
+    def __str__(self) -> str:
+        size = self._size
+        # The example is the Service with the fewest nodes left.
+        first = min(self.unharmed, key=lambda effect: (size(effect.after), effect.services[0]))
+        example = f"{first.services[0]} {size(first.before)} -> {size(first.after)}"
+        rest = f", and {self.total - 1} more" if self.total > 1 else ""
+        return f"{self._verb} {counted(self.total, 'Service')} ({example}{rest})"
 
 
 class _Harm(StrEnum):
@@ -137,18 +156,6 @@ def _fate(harm: _Harm, effect: Effect, cause: str) -> str:
         return serving_shortfall(after, minimum) + cause
     ending = "" if harm is _Harm.FEW_ELIGIBLE else still_served(after)
     return shortfall(after, minimum) + cause + ending
-
-
-def _summary(effects: Sequence[Effect], count: Callable[[Tally], int]) -> str | None:
-    """How many Services lose the node, unless the lines above have named them all."""
-    if not (unharmed := [effect for effect in effects if not _harm(effect)]):
-        return None
-    # The example is the Service with the fewest nodes left.
-    first = min(unharmed, key=lambda effect: (count(effect.after), effect.services[0]))
-    total = count_services(effects)
-    example = f"{first.services[0]} {count(first.before)} -> {count(first.after)}"
-    rest = f", and {total - 1} more" if total > 1 else ""
-    return f"{counted(total, 'Service')} ({example}{rest})"
 
 
 def possible_harm(effects: Sequence[Effect], because: str) -> str:

@@ -38,6 +38,9 @@ def webhook_app(reviewer: Reviewer, metrics: Metrics) -> ASGIApp:
         decision, outcome = await reviewer.review(phase, request)
         answer = review.encode(request, decision)
         metrics.reviewed(phase, request.subject, outcome, time.perf_counter() - started)
+        # Reviews that arrived together are all decided before any is sent, which keeps the CPU's
+        # caches warm and wakes the API server once.
+        await asyncio.sleep(0)
         headers = [_JSON, (b"content-length", b"%d" % len(answer))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": answer})

@@ -39,7 +39,8 @@ class Budget:
         self._trail = Trail(context.recorder, context.clock)
         # Reviews in one replica take turns, so that only replicas race for the swap. Whoever has
         # the turn decides for those in line too, or a burst would outlast the deadline.
-        self._turn = asyncio.Lock()
+        # It is no lock, which would let the line go one review to a pass of the event loop.
+        self._turn_over: asyncio.Event | None = None
         self._line: list[Draw] = []
         # By these a review that runs out of time tells a busy API server from a silent one.
         self._reads = 0
@@ -93,11 +94,20 @@ class Budget:
     async def _wait_in_line(self, draw: Draw) -> None:
         self._line.append(draw)
         try:
-            async with self._turn:
-                if draw.decision is None:
-                    await self._settle([each for each in self._line if each.decision is None])
+            while self._turn_over and draw.decision is None:
+                await self._turn_over.wait()
+            if draw.decision is None:
+                await self._take_turn()
         finally:
             self._line.remove(draw)
+
+    async def _take_turn(self) -> None:
+        self._turn_over = over = asyncio.Event()
+        try:
+            await self._settle([each for each in self._line if each.decision is None])
+        finally:
+            self._turn_over = None
+            over.set()
 
     async def _settle(self, draws: Sequence[Draw]) -> None:
         """Decide every draw with one swap, or raise and decide none."""

@@ -1,7 +1,7 @@
 """Which draws on the budgets fit, given the reservations. There is no I/O in this module."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
@@ -9,6 +9,7 @@ from operator import and_, or_
 
 from webhook._admission.review import Decision
 from webhook._engine.judgement import Change, Judgement, remedy
+from webhook._engine.pools import Pool
 from webhook._engine.scene import Overlay
 from webhook._engine.snapshot import Snapshot
 from webhook._features.disruption.ledger import Reservation
@@ -17,6 +18,7 @@ from webhook._rules import findings
 from webhook._rules.risk import Effect
 
 _NAMES_WIDTH = 600  # an Event's note holds 1,024 bytes, and must also name the user
+_THOROUGH_DENIALS = 4
 
 
 @dataclass(eq=False)
@@ -30,9 +32,11 @@ class Draw:
     decision: Decision | None = None
     breached: str = ""  # the Services that stood in its way when it was last judged
 
-    def judge(self, snapshot: Snapshot, assuming: Overlay) -> Judgement:
+    def judge(
+        self, snapshot: Snapshot, assuming: Overlay, pools: Collection[Pool] | None = None
+    ) -> Judgement:
         change = Change.of_node(self.old, self.new)
-        return Judgement(snapshot, change, assuming=assuming, only_declared=True)
+        return Judgement(snapshot, change, assuming=assuming, only_declared=True, only_pools=pools)
 
     def find_breached(self, snapshot: Snapshot, reservations: Mapping[str, Reservation]) -> None:
         """For a draw that is exempt, and so needs no denial to be worded."""
@@ -52,11 +56,11 @@ class Draw:
         """The usual cordon. One Service is enough to tell, where a judgement visits them all."""
         if snapshot.standing(self.new).available or not snapshot.standing(self.old).available:
             return False
-        return any(
-            pool.nodes.matches(self.old.labels)
-            for pool in snapshot.pools.values()
+        stored = snapshot.nodes.get(self.old.name)
+        return (stored is not None and stored.labels == self.old.labels) and any(
+            minimum.declared
+            for pool in snapshot.pools.selecting(snapshot.index.bit(stored.name))
             for _, minimum, _ in pool.cohorts
-            if minimum.declared
         )
 
 
@@ -77,12 +81,13 @@ class Allocation:
         self.denied: dict[Draw, Decision] = {}
         self._snapshot, self._reservations = snapshot, reservations
         self._breached: set[Key] = set()  # one Service of each group that fares alike
+        self._exhausted: set[Pool] = set()  # those of the Services that denials have led with
         self._pending = _pending(snapshot, reservations, live)
         together = self._fit_together(draws, {**live, **self._pending})
         for draw in draws[:together]:
             self._grant(draw)
         for draw in draws[together:]:
-            if breaches := draw.judge(snapshot, {**live, **self._pending}).breaches:
+            if breaches := self._breaches(draw, {**live, **self._pending}):
                 self._deny(draw, breaches)
             else:
                 self._grant(draw)
@@ -121,6 +126,14 @@ class Allocation:
 
         return bisect_left(range(1, len(draws) + 1), True, key=is_breach)
 
+    def _breaches(self, draw: Draw, assuming: Overlay) -> list[Effect]:
+        """One breach is enough to deny, and in a burst there is no time to find them all."""
+        if len(self.denied) >= _THOROUGH_DENIALS and (
+            some := draw.judge(self._snapshot, assuming, self._exhausted).breaches
+        ):
+            return some
+        return draw.judge(self._snapshot, assuming).breaches
+
     def _grant(self, draw: Draw) -> None:
         draw.breached = ""
         self.granted.append(draw)
@@ -136,6 +149,7 @@ class Allocation:
             # Whoever meant to override the budget should learn why that did not work.
             notes=findings.annotation_warnings(draw.new or draw.old, draw.now),
         )
+        self._exhausted.add(self._snapshot.sets(breach.worst).pool)
         self._breached.update(effect.services[0] for effect in breaches)
 
 

@@ -7,6 +7,7 @@ from webhook._admission.subjects import Review
 from webhook._engine.judgement import Change, Judgement, can_matter
 from webhook._engine.losses import Doubt
 from webhook._features.warnings.assumed import AssumedChanges
+from webhook._kube.pacing import Share
 from webhook._model.objects import Node
 from webhook._rules import findings
 from webhook._rules.daemon_sets import evicting_taints
@@ -16,6 +17,7 @@ from webhook._rules.text import one_line
 from webhook._runtime.context import Context
 
 _AUDIT_WIDTH = 900
+_LONGEST_WAIT = 1.0  # of the 2 s that the API server gives a review
 
 
 class NodeWarnings:
@@ -23,6 +25,7 @@ class NodeWarnings:
         self._snapshot, self._caches = context.snapshot, context.caches
         self._clock = context.clock
         self._assumed = AssumedChanges(context.snapshot, context.clock.monotonic)
+        self._share = Share()
 
     async def review(self, review: Review) -> Decision:
         old, new = review.nodes
@@ -34,11 +37,16 @@ class NodeWarnings:
         if (seconds := self._caches.stale_for) is not None:
             return Decision(warnings=[findings.stale_view(seconds)], notes=notes)
 
-        judgement = Judgement(
-            self._snapshot, Change.of_node(old, new), assuming=self._assumed.pending()
-        )
+        # A late warning is only lost, but a late denial admits. So the budget goes first.
+        arrived = self._clock.monotonic()
+        await self._share.turn()
+        assuming = self._assumed.pending()
         if not review.request.dry_run:
             self._assumed.add(old, new)
+        if self._clock.monotonic() - arrived > _LONGEST_WAIT:
+            return Decision(warnings=[findings.TOO_BUSY], notes=notes)
+
+        judgement = Judgement(self._snapshot, Change.of_node(old, new), assuming=assuming)
         warnings = findings.node_warnings(
             old.name, self._cause(old, new, judgement), judgement.effects
         )
@@ -77,12 +85,8 @@ def _doubt(old: Node, new: Node, judgement: Judgement) -> str:
 
 
 def _audit(judgement: Judgement) -> Iterator[tuple[str, str]]:
-    emptied, unserved = [], []
-    for effect in judgement.effects:
-        if effect.loses_node and not effect.after.eligible:
-            emptied.append(effect)
-        if effect.before.serving and not effect.after.serving:
-            unserved.append(effect)
+    emptied = [e for e in judgement.effects if e.loses_node and not e.after.eligible]
+    unserved = [e for e in judgement.effects if e.before.serving and not e.after.serving]
     for key, effects in (("no-eligible-nodes", emptied), ("no-serving-nodes", unserved)):
         if effects:
             yield key, findings.name_services(effects, _AUDIT_WIDTH)
