@@ -44,14 +44,16 @@ class Backends:
 
     def __init__(self, service: Service, slices: Iterable[EndpointSlice], index: NodeIndex) -> None:
         self.local = service.local
-        self.by_node: dict[str, list[Endpoint]] = {}  # "" has those that name no node
         self._families = service.ip_families or _FAMILIES
         self._slices: Counter[str] = Counter()  # by family
         self._stand_ins = 0
+        placed: dict[str, list[Endpoint]] = {}
         for each in slices:
             self._count(each, 1)
             for endpoint in self._usable(each):
-                self.by_node.setdefault(endpoint.node, []).append(endpoint)
+                placed.setdefault(endpoint.node, []).append(endpoint)
+        # "" has those that name no node. The garbage collector would have to walk lists.
+        self.by_node = {name: tuple(endpoints) for name, endpoints in placed.items()}
         self.hosts = self._locate_all(index)
 
     @property
@@ -63,23 +65,22 @@ class Backends:
         """Whether a proxy on every node answers for it, so that its slice says nothing."""
         return self._stand_ins > 0
 
-    def swap(self, old: EndpointSlice | None, new: EndpointSlice | None) -> set[str]:
+    def swap(self, old: EndpointSlice | None, new: EndpointSlice | None) -> Iterable[str]:
         """Take in a change to one slice. Returns the nodes to `locate` again."""
         for each, step in ((old, -1), (new, 1)):
             if each:
                 self._count(each, step)
         steps = Counter(self._usable(new))
         steps.subtract(self._usable(old))
-        changed = set()
+        changed: dict[str, list[Endpoint]] = {}
         for endpoint, step in steps.items():
             if step:
-                changed.add(endpoint.node)
-                here = self.by_node.setdefault(endpoint.node, [])
+                if (here := changed.get(endpoint.node)) is None:
+                    here = changed[endpoint.node] = list(self.by_node.pop(endpoint.node, ()))
                 here += [endpoint] * step
                 for _ in range(-step):
                     here.remove(endpoint)
-                if not here:
-                    del self.by_node[endpoint.node]
+        self.by_node.update((name, tuple(here)) for name, here in changed.items() if here)
         return changed
 
     def locate(self, name: str, bit: Bits, *, exists: bool = True) -> None:

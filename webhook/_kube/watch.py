@@ -272,9 +272,14 @@ class Caches:
         self.required = [watch for watch in watches if not isinstance(watch, OptionalWatch)]
 
     async def run(self) -> None:
+        """The last kind is listed after the rest, since it is built on them."""
         async with asyncio.TaskGroup() as tasks:
-            for watch in self.watches:
+            *others, last = self.watches
+            for watch in others:
                 tasks.create_task(watch.run())
+            for watch in others:
+                await watch.filled.wait()
+            tasks.create_task(last.run())
 
     async def wait_filled(self) -> None:
         for watch in self.watches:

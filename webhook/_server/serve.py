@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import signal
 import socket
@@ -13,6 +12,7 @@ from webhook._runtime.settings import Settings
 from webhook._server import logs
 from webhook._server.apps import health_app, metrics_app, webhook_app
 from webhook._server.connection import SMALL_BODY_BYTES, Port, report_unless_closed
+from webhook._server.garbage import keep_collections_short
 from webhook._server.listener import Listener, bind, with_loopback
 from webhook._server.metrics import Metrics
 from webhook._server.replica import Replica
@@ -94,6 +94,7 @@ async def _run(
             tasks.create_task(job())
             for job in (replica.caches.run, replica.keeper.run, replica.work)
         ]
+        upkeep.append(tasks.create_task(keep_collections_short(replica.caches)))
         campaign = tasks.create_task(_campaign(replica))
 
         received = await signals.get()
@@ -113,6 +114,4 @@ async def _run(
 
 async def _campaign(replica: Replica) -> None:
     await replica.caches.wait_filled()
-    # Modules and caches will live long. Each full collection would walk them with reviews waiting.
-    gc.freeze()
     await replica.campaign()

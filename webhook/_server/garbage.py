@@ -1,0 +1,24 @@
+"""Python's garbage collector stops the event loop, and every review with it."""
+
+import asyncio
+import gc
+
+from webhook._kube.watch import Caches
+
+_NEVER = 2**30
+_PERIOD = 1.0
+
+
+async def keep_collections_short(caches: Caches) -> None:
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, _NEVER)  # a cache that is filling holds no garbage
+    try:
+        await caches.wait_filled()
+    finally:
+        gc.set_threshold(young, middle, old)
+    gc.freeze()  # modules and caches will live long, so no collection need walk them
+    while True:
+        # The collector starts when allocations outnumber frees. An update frees as much as it
+        # allocates, so left alone it would come late, and find most of the cache among the young.
+        await asyncio.sleep(_PERIOD)
+        gc.collect(1)
