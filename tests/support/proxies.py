@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import socket
 import ssl
 import threading
 import time
@@ -19,6 +20,7 @@ class _InThread:
 
     def __enter__(self):
         self.port = free_port()
+        self._listener = socket.create_server(("127.0.0.1", self.port))
         started = threading.Event()
 
         async def main():
@@ -26,6 +28,9 @@ class _InThread:
             async with self.serve():
                 started.set()
                 await self._stop.wait()
+                # asyncio leaks a connection that is accepted in the pass before its server closes.
+                self._loop.remove_reader(self._listener.fileno())
+                await asyncio.sleep(0)
             # TLS connections that are still saying goodbye would be reported as leaks.
             for transport in list(self._loop._transports.values()):
                 transport.abort()
@@ -61,7 +66,7 @@ class _HttpsServer(_InThread):
         server = web.Server(self._handle, handler_cancellation=True)
         runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", self.port, ssl_context=tls).start()
+        await web.SockSite(runner, self._listener, ssl_context=tls).start()
         yield
         await runner.cleanup()
 
@@ -190,7 +195,7 @@ class _TcpServer(_InThread):
 
     @contextlib.asynccontextmanager
     async def serve(self):
-        server = await asyncio.start_server(self._handle, "127.0.0.1", self.port)
+        server = await asyncio.start_server(self._handle, sock=self._listener)
         yield
         server.close()
 
