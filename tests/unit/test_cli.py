@@ -17,6 +17,7 @@ from tests.support.objects import (
     EXCLUDE,
     HASH,
     TERMINATING,
+    daemon_set,
     endpoint_slice,
     hash_of,
     ingress,
@@ -238,6 +239,16 @@ def test_simulate(command, code, changes):
     result = on("simulate", *command.split(), "-o", "json")
     items = json.loads(result.stdout)["items"]
     assert (result.code, {i["name"]: [i["before"], i["after"]] for i in items}) == (code, changes)
+
+
+def test_a_label_is_called_safe_only_if_the_files_have_daemon_sets():
+    blind = on("simulate", "label", "n1", "a=b")
+    assert (blind.code, blind.stdout.partition(":")[0]) == (
+        0,
+        "No breach, if the labels move no Pod",
+    )
+    seeing = on("simulate", "label", "n1", "a=b", cluster=[*CLUSTER, daemon_set("agent")])
+    assert seeing.stdout.startswith("Safe:")
 
 
 @pytest.mark.parametrize(

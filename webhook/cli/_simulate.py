@@ -24,6 +24,7 @@ _TAINT = re.compile(
 _ASSUMES_THE_WORST = (
     "This assumes the worst: that the NoExecute taint evicts every Pod that is not a DaemonSet's."
 )
+_NO_POD_MOVES = "the labels move no Pod"
 
 Edit = Callable[[Node], Node | None]
 _PLAIN_ACTIONS: dict[str, Edit] = {
@@ -70,11 +71,12 @@ def simulate(
     judgement = Judgement(snapshot, change, worst_case=action == "taint")
 
     refuse_to_guess(source, snapshot, judgement)
-    show(judgement, len(before), output)
+    blind = action == "label" and source.files and not snapshot.daemon_sets
+    show(judgement, len(before), output, provided=_NO_POD_MOVES if blind else "")
     if Doubt.TAINT in judgement.doubts:
         say(_ASSUMES_THE_WORST, err=output in ("json", "yaml"))
-    if action == "label" and source.files and not snapshot.daemon_sets:
-        warn("the input has no DaemonSets, so this assumes that the labels move no Pod")
+    if blind:
+        warn(f"the input has no DaemonSets, so this assumes that {_NO_POD_MOVES}")
     return BREACH if judgement.breaches else 0
 
 
