@@ -53,7 +53,7 @@ class Reviewer:
         if not self._caches.filled:
             return ADMIT, Outcome.NOT_READY
         # Anyone can name our field manager, so it never exempts a Node.
-        if request.subject == "Service" and request.field_manager == names.NAME:
+        if request.field_manager == names.NAME and request.subject == "Service":
             return ADMIT, Outcome.ALLOWED
 
         review, decision = Review(request), ADMIT

@@ -176,20 +176,16 @@ class Judgement:
                 shifted.update(snapshot.hosted[name])
 
         apart = set()
-        for key in shifted.union(
-            snapshot.stand_ins, *(snapshot.hosted[n] for n in self._change.after)
-        ):
+        entered_here = snapshot.stand_ins.union(*(snapshot.hosted[n] for n in self._change.after))
+        for key in shifted | (entered_here & snapshot.local):
             sets = snapshot.sets(key)
             backends = sets.backends
             if self._only_declared and not sets.plan.minimum.declared:
                 continue
+            was = now = backends.hosts
             if key in shifted:
-                was = self._hosts(key, sets, backends.hosts, self._taken_already, unknown)
+                was = self._hosts(key, sets, was, self._taken_already, unknown)
                 now = self._hosts(key, sets, was, self.taken, ())
-            elif backends.local:
-                was = now = backends.hosts
-            else:
-                continue
             reach = True, True  # a Local Service is served by its hosts, which says as much
             if not backends.local:
                 reach = backends.reachable(was, before.gone), backends.reachable(now, after.gone)

@@ -43,6 +43,7 @@ class Snapshot:
         self.facts = ClusterFacts(self.index)
         self.pools = Pools(self.index)
         self.hosted: Index[str, Key] = Index()  # node -> covered Services with an endpoint there
+        self.local: set[Key] = set()  # the Services with sets that are Local
         self.stand_ins: set[Key] = set()  # Services that a proxy on every node answers for
         self.unreadable: set[Key] = set()  # Services whose nodes cannot be worked out
         self.dns_requests: Index[str, Key] = Index()  # DNS name -> Services that ask for it
@@ -194,7 +195,12 @@ class Snapshot:
 
     def _put_service(self, service: Service) -> None:
         service, old = trimmed(service), self.services.get(service.key)
-        if old is None or old.service != service:
+        if old and old.service == service:
+            return
+        if old and service.is_restamped(old.service):
+            self.services[service.key] = new = View(service, old.policy, old.plan, old.sets)
+            self._observers.tell(lambda observer: observer.service_changed(service.key, old, new))
+        else:
             self._change_service(service.key, self.evaluate(service))
 
     def _view(self, service: Service, policy: Policy, plan: Plan) -> View:
@@ -225,6 +231,7 @@ class Snapshot:
         old_sets, new_sets = old.sets if old else None, new.sets if new else None
         self.dns_requests.remove(_dns_names(old), key)
         self.dns_requests.add(_dns_names(new), key)
+        (self.local.add if new_sets and new_sets.plan.local else self.local.discard)(key)
         self.unreadable.discard(key)
         if new and isinstance(new.plan, Unreadable):
             self.unreadable.add(key)

@@ -9,7 +9,7 @@ from msgspec import field
 from webhook._admission.review import Decision, Request
 from webhook._admission.reviewer import SERVICE_MUTATION, Handler, Hook
 from webhook._admission.subjects import Review
-from webhook._engine.plans import Ignored, hashes_the_same
+from webhook._engine.plans import hashes_the_same
 from webhook._engine.sets import View
 from webhook._features.declaration import Feature
 from webhook._kube.access import Need
@@ -46,13 +46,13 @@ class Hash(Feature):
 
     async def _stamp(self, review: Review) -> Decision:
         snapshot, (old, new) = self.context.snapshot, review.services
-        plan = snapshot.plan(new)
-        if isinstance(plan, Ignored) or not new.room_for_stamp:
+        view = snapshot.evaluate(new)
+        if not view.covered or not new.room_for_stamp:
             stamp = Stamp()
         elif self.context.caches.current and not (
-            old and hashes_the_same(plan, snapshot.plan(old))
+            old and hashes_the_same(view.plan, snapshot.plan(old))
         ):
-            stamp = snapshot.evaluate(new).stamp
+            stamp = view.stamp
         else:
             # Keeping what is stored leaves `kubectl diff` empty, and gives an operator that strips
             # our annotations nothing to loop over. Bringing it up to date is the controller's job.

@@ -268,7 +268,7 @@ class Caches:
     """How far the watches behind a snapshot can be trusted."""
 
     def __init__(self, watches: Sequence[Watch[Any]]) -> None:
-        self.watches = watches
+        self.watches, self._filled = watches, [watch.filled for watch in watches]
         self.required = [watch for watch in watches if not isinstance(watch, OptionalWatch)]
 
     async def run(self) -> None:
@@ -287,7 +287,7 @@ class Caches:
 
     @property
     def filled(self) -> bool:
-        return all(watch.filled.is_set() for watch in self.watches)
+        return all(map(asyncio.Event.is_set, self._filled))
 
     @property
     def stale_for(self) -> float | None:

@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from webhook._model import names
 from webhook._model.resources import Resource
@@ -105,6 +106,11 @@ class Service(Struct, frozen=True, gc=False):
     allocates_node_ports: bool = True
     node_ports: tuple[tuple[str, int], ...] = ()  # protocol and port
     ingress: tuple[Ingress, ...] = ()
+
+    def is_restamped(self, old: "Service") -> bool:
+        """Whether it only has a new stamp in place of an old one, as after most of our writes."""
+        both = self.stamp.hash is not None and old.stamp.hash is not None
+        return both and replace(old, version=self.version, stamp=self.stamp) == self
 
     @property
     def ingress_addresses(self) -> list[str]:

@@ -186,7 +186,7 @@ def source_flags(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _local_services(snapshot: Snapshot) -> list[str]:
-    return sorted(str(key) for pool in snapshot.pools for key in pool.local)
+    return sorted(map(str, snapshot.local))
 
 
 def _any_ready(snapshot: Snapshot) -> bool:

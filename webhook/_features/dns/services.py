@@ -60,7 +60,8 @@ class ServiceDnsController(Controller[Key]):
             self.wake(asking)
 
     def service_changed(self, key: Key, old: View | None, new: View | None) -> None:
-        if any(view and view.plan.dns for view in (old, new)):
+        echo = old and new and old.plan is new.plan and new.service.is_restamped(old.service)
+        if not echo and any(view and view.plan.dns for view in (old, new)):
             self._wishes.pop(key, None)
             self.queue.add([key])
 

@@ -6,6 +6,7 @@ from webhook._admission.review import Decision
 from webhook._admission.subjects import Review
 from webhook._engine.diagnosis import why_empty, why_not_serving
 from webhook._engine.plans import Covered, Plan, released_addresses
+from webhook._engine.sets import Sets
 from webhook._model.objects import Service
 from webhook._rules import findings
 from webhook._rules.risk import State
@@ -20,15 +21,16 @@ class ServiceWarnings:
 
     async def review(self, review: Review) -> Decision:
         old, new = review.services
-        plan = self._snapshot.plan(new)
+        view = self._snapshot.evaluate(new)
+        plan, sets = view.plan, view.sets
         subject = f"Service {new.key}"
 
         warnings: list[str] = []
         audit = {}
-        if isinstance(plan, Covered) and not (old and _alike(plan, self._snapshot.plan(old))):
+        if sets and not (old and _alike(sets.plan, self._snapshot.plan(old))):
             if (seconds := self._caches.stale_for) is not None:
                 warnings.append(findings.stale_view(seconds))
-            elif found := self._shortfall(new):
+            elif found := self._shortfall(sets):
                 words, empty = found
                 warnings.append(f"{subject} would have {words}")
                 audit = {"no-eligible-nodes": str(new.key)} if empty else {}
@@ -41,11 +43,9 @@ class ServiceWarnings:
         warnings += [f"{subject}: {problem}" for problem in self._dns_problems(new, plan)]
         return Decision(warnings=warnings, audit=audit)
 
-    def _shortfall(self, service: Service) -> tuple[str, bool] | None:
+    def _shortfall(self, sets: Sets) -> tuple[str, bool] | None:
         """What the Service would be short of, and whether its eligible set would be empty."""
         snapshot = self._snapshot
-        sets = snapshot.evaluate(service).sets
-        assert sets is not None
         tally, minimum, hosts = sets.tally, sets.plan.minimum, sets.backends.hosts
         if sets.plan.local and not hosts.any_endpoint and sets.candidates:
             return None  # a Service usually comes before its Pods
