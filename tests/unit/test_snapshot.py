@@ -6,7 +6,16 @@ import random
 import pytest
 
 from tests.support import naive
-from tests.support.objects import delete, endpoint_slice, model, node, put, service, snapshot_of
+from tests.support.objects import (
+    HASH,
+    delete,
+    endpoint_slice,
+    model,
+    node,
+    put,
+    service,
+    snapshot_of,
+)
 from webhook._engine.backends import Backends
 from webhook._engine.judgement import Change, Judgement
 from webhook._engine.observers import Observer
@@ -184,6 +193,18 @@ def test_an_endpoint_change_costs_work_for_its_own_service_only(monkeypatch):
         put(snapshot, endpoint_slice("s7"))
     assert (woken.names, looked_at) == ({"s7"}, {view.sets.backends})
     assert (view.state, view.stamp) == ("NotServing", stamp)
+
+
+def test_a_new_stamp_is_stored_and_told_of_but_only_a_first_one_changes_the_plan():
+    key, snapshot = Key("shop", "web"), snapshot_of(node("n1"), service("web", ignore="maybe"))
+    views = [snapshot.services[key]]
+    for stamp in ("v1:first", "v1:second"):
+        with snapshot.observed_by(woken := Woken()):
+            put(snapshot, service("web", ignore="maybe", annotations={HASH: stamp}))
+        views.append(snapshot.services[key])
+        assert (views[-1].service.stamp.hash, woken.names) == (stamp, {"web"})
+    assert [view.covered for view in views] == [False, True, True]
+    assert views[2].plan is views[1].plan
 
 
 def test_a_node_that_is_made_again_inherits_no_grace():

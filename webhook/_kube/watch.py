@@ -1,6 +1,7 @@
 """List, then watch, for ever: keeps a cache in step with one kind of object."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import random
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 _SETTLED = 0.5
 # An API server that has just started refuses everyone, until it has read the RBAC rules.
 _DOUBTED_REFUSALS = 3
+# No longer, or a kind that cannot be listed would make another look stuck too.
+_HEAD_START = 5.0
 # The version is too old, or too new for the API server that we reached.
 _NEEDS_LIST = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
 
@@ -272,13 +275,15 @@ class Caches:
         self.required = [watch for watch in watches if not isinstance(watch, OptionalWatch)]
 
     async def run(self) -> None:
-        """The last kind is listed after the rest, since it is built on them."""
+        """The last kind is built on the rest, and costs far less once they are there."""
         async with asyncio.TaskGroup() as tasks:
             *others, last = self.watches
             for watch in others:
                 tasks.create_task(watch.run())
-            for watch in others:
-                await watch.filled.wait()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_HEAD_START):
+                    for watch in others:
+                        await watch.filled.wait()
             tasks.create_task(last.run())
 
     async def wait_filled(self) -> None:
