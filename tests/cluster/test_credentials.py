@@ -14,6 +14,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from tests.support.proxies import Issuer, Tunnel
 from webhook._kube import credentials, kubeconfig
+from webhook._kube.auth_providers import provided_token
 from webhook._kube.client import connect
 from webhook._kube.errors import ApiError, CredentialsError, UnreachableError
 from webhook._model.errors import NodewardError
@@ -210,14 +211,17 @@ def test_an_oidc_token_is_used_until_it_expires(home, issuer, other_token):
     assert issuer.clients == []
 
 
-@pytest.mark.parametrize("id_token", [EXPIRED, None])
-def test_a_refresh_leaves_kubectl_a_refresh_token_that_works(home, issuer, other_token, id_token):
-    oidc(home, issuer, id_token=id_token)
+def test_a_refresh_changes_only_the_tokens_and_kubectl_can_go_on(home, issuer, other_token):
+    oidc(home, issuer)
+    kept = '# é\nextensions: [{name: "012345678901", extension: {a: "y"}}]\n'
+    home.write("config", before := kept + home.path.read_text())
     home.path.rename(real := home.folder / "real")
     home.path.symlink_to(real)
     real.chmod(0o640)
     assert home.agreed() == ACCOUNT
     assert len(issuer.clients) == 1
+    after = before.replace(EXPIRED, f'"{other_token}"').replace(": r0", ': "r1"')
+    assert real.read_text() == after
     assert home.path.is_symlink()
     assert real.stat().st_mode & 0o777 == 0o640
 
@@ -225,6 +229,22 @@ def test_a_refresh_leaves_kubectl_a_refresh_token_that_works(home, issuer, other
     assert home.kubectl()["username"] == ACCOUNT
     ours, kubectls = issuer.clients
     assert ours == kubectls
+
+
+async def test_a_refresh_token_that_kubectl_has_since_used_is_not_sent(home, issuer, other_token):
+    oidc(home, issuer, id_token=None)
+    provider = kubeconfig.find_target(None, None).user.auth_provider
+    assert home.kubectl()["username"] == ACCOUNT
+    home.write("config", home.path.read_text().replace(other_token, EXPIRED))
+    assert (await provided_token(provider)).token == other_token
+    assert len(issuer.clients) == 2
+
+
+def test_an_empty_token_is_never_taken_for_none(home):
+    home.write("answer", '{"credential": {"access_token": ""}}')
+    config = {"access-token": "", "cmd-path": "cat", "cmd-args": str(home.folder / "answer")}
+    home.configure({"auth-provider": {"name": "gcp", "config": config}})
+    assert home.refusal().endswith("the new one is empty")
 
 
 def test_a_public_oidc_client_needs_no_secret(home, issuer):
@@ -244,15 +264,17 @@ def test_tokens_that_cannot_be_saved_are_still_used(home, issuer, caplog):
     ("changes", "cause"),
     [
         ({"refresh_token": None}, "oidc has no refresh-token"),
-        ({"refresh_token": "used"}, 'answered 400: {"error": "invalid_grant"}'),
+        ({"refresh_token": "used"}, "/token answered 400: invalid_grant"),
         ({"idp_certificate_authority": None}, "certificate verify failed"),
-        ({"idp_issuer_url": "http://127.0.0.1:1"}, "sends no secret to http://127.0.0.1:1"),
+        ({"idp_issuer_url": "http://127.0.0.1:1"}, "trusts no secret to http://127.0.0.1:1"),
     ],
 )
 def test_a_refresh_that_fails_names_its_cause(home, issuer, changes, cause):
     oidc(home, issuer, **changes)
     before = home.path.read_bytes()
-    assert cause in home.refusal()
+    refusal = home.refusal()
+    assert cause in refusal
+    assert "used" not in refusal  # the issuer quotes the token
     assert home.path.read_bytes() == before
 
 

@@ -85,7 +85,8 @@ class Issuer(_HttpsServer):
             return web.json_response({"token_endpoint": f"{self.url}/token"})
         form = await request.post()
         if (form["grant_type"], form["refresh_token"]) != ("refresh_token", self.refresh_token):
-            return web.json_response({"error": "invalid_grant"}, status=400)
+            refusal = {"error": "invalid_grant", "error_description": form["refresh_token"]}
+            return web.json_response(refusal, status=400)
         self.clients.append(request.headers.get("Authorization") or form["client_id"])
         self.refresh_token = f"r{len(self.clients)}"
         self.on_refresh()

@@ -38,7 +38,10 @@ class Exec(Struct, rename="camel"):
 class AuthProvider(Struct):
     name: str
     config: dict[str, str] = {}
+    # These are nodeward's own.
     file: str = ""  # the kubeconfig that it was read from
+    user: str = ""  # the name of its entry there
+    in_step: bool = True  # the file has tokens no older than those in `config`
 
 
 class User(Struct, rename="kebab"):
@@ -150,7 +153,9 @@ def _read(path: Path) -> _File:
     except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
         raise ValueError(f"{path.name}: {' '.join(str(error).split())}") from None
     for entry in (*file.clusters, *file.users):
-        _resolve_paths(entry.cluster, entry.user, path.absolute())
+        _resolve_paths(entry.cluster, entry.user, path.absolute().parent)
+        if provider := entry.user.auth_provider:
+            provider.file, provider.user = str(path.absolute()), entry.name
     return file
 
 
@@ -161,11 +166,11 @@ def _without_nulls(value: object) -> object:
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
-def _resolve_paths(cluster: Cluster, user: User, file: Path) -> None:
+def _resolve_paths(cluster: Cluster, user: User, folder: Path) -> None:
     """A relative path starts at the file that names it."""
 
     def resolved(path: str) -> str:
-        return path and str(file.parent / path)
+        return path and str(folder / path)
 
     cluster.certificate_authority = resolved(cluster.certificate_authority)
     user.client_certificate = resolved(user.client_certificate)
@@ -173,8 +178,6 @@ def _resolve_paths(cluster: Cluster, user: User, file: Path) -> None:
     user.token_file = resolved(user.token_file)
     if user.exec and os.sep in user.exec.command:  # a bare name is looked up in PATH
         user.exec.command = resolved(user.exec.command)
-    if user.auth_provider:
-        user.auth_provider.file = str(file)
 
 
 def _select(source: str, files: list[_File], name: str) -> Target:
