@@ -162,6 +162,18 @@ def test_draws_that_are_settled_together_fare_as_they_would_in_turn():
     assert min(denied, granted) > 20
 
 
+def test_a_hasty_denial_still_has_a_second_look_at_the_nodes_of_other_services():
+    wide = [node(f"n{number}", {"a": "1", "b": str(int(number == 5))}) for number in range(6)]
+    snapshot = snapshot_of(
+        *wide,
+        node("back", {"b": "1"}, cordoned=True),
+        service("a", node_selector="a=1", min_eligible_nodes="6"),
+        service("b", node_selector="b=1", min_eligible_nodes="1"),
+    )
+    draws = [Draw(model(each), None, False, EPOCH) for each in wide]
+    assert Allocation(snapshot, draws, {}, {}).suspects(32) == ["back"]
+
+
 @on_virtual_time
 async def test_a_problem_is_recorded_again_for_as_long_as_it_lasts():
     context, events = enforcing()

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+from collections import deque
 
 
 class Backoff:
@@ -72,14 +73,23 @@ class Share:
     _SLICE = 0.005
 
     def __init__(self) -> None:
-        self._ends: float | None = None
+        self._ends: float | None = None  # of this pass's slice, once someone has begun it
+        self._line: deque[object] = deque()
 
     async def turn(self) -> None:
-        while self._ends is not None and time.monotonic() > self._ends:  # noqa: ASYNC110
-            await asyncio.sleep(0)
+        """Callers go on in the order in which they came."""
+        self._line.append(me := object())
+        try:
+            while self._line[0] is not me or self._is_spent():  # noqa: ASYNC110
+                await asyncio.sleep(0)
+        finally:
+            self._line.remove(me)
         if self._ends is None:
             self._ends = time.monotonic() + self._SLICE
             asyncio.get_running_loop().call_soon(self._renew)
+
+    def _is_spent(self) -> bool:
+        return self._ends is not None and time.monotonic() > self._ends
 
     def _renew(self) -> None:
         self._ends = None

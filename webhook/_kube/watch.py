@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _SETTLED = 0.5
 # An API server that has just started refuses everyone, until it has read the RBAC rules.
 _DOUBTED_REFUSALS = 3
-# No longer, or a kind that cannot be listed would make another look stuck too.
+# The most that the last kind waits for the rest, so that one stuck kind does not look like two.
 _HEAD_START = 5.0
 # The version is too old, or too new for the API server that we reached.
 _NEEDS_LIST = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)

@@ -108,7 +108,7 @@ class Service(Struct, frozen=True, gc=False):
     ingress: tuple[Ingress, ...] = ()
 
     def is_restamped(self, old: "Service") -> bool:
-        """Whether it only has a new stamp in place of an old one, as after most of our writes."""
+        """Whether both have a stamp and differ in nothing else, as around most of our writes."""
         both = self.stamp.hash is not None and old.stamp.hash is not None
         return both and replace(old, version=self.version, stamp=self.stamp) == self
 

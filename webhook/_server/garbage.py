@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+import itertools
 
 from webhook._kube.watch import Caches
 
 _NEVER = 2**30
 _PERIOD = 1.0
+_PERIODS_TO_A_FULL_ONE = 600  # these collections can keep the collector from ever starting its own
 
 
 async def keep_collections_short(caches: Caches) -> None:
@@ -17,8 +19,8 @@ async def keep_collections_short(caches: Caches) -> None:
     finally:
         gc.set_threshold(young, middle, old)
     gc.freeze()  # modules and caches will live long, so no collection need walk them
-    while True:
+    for period in itertools.count(1):
         # The collector starts when allocations outnumber frees. An update frees as much as it
         # allocates, so left alone it would come late, and find most of the cache among the young.
         await asyncio.sleep(_PERIOD)
-        gc.collect(1)
+        gc.collect(1 if period % _PERIODS_TO_A_FULL_ONE else 2)

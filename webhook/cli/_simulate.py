@@ -72,7 +72,7 @@ def simulate(
 
     refuse_to_guess(source, snapshot, judgement)
     blind = action == "label" and source.files and not snapshot.daemon_sets
-    show(judgement, len(before), output, provided=_NO_POD_MOVES if blind else "")
+    show(judgement, len(before), output, assuming=_NO_POD_MOVES if blind else "")
     if Doubt.TAINT in judgement.doubts:
         say(_ASSUMES_THE_WORST, err=output in ("json", "yaml"))
     if blind:

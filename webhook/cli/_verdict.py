@@ -40,13 +40,13 @@ def refuse_to_guess(source: Source, snapshot: Snapshot, judgement: Judgement) ->
         raise InputError(f"cannot tell whether this is safe: {doubt}")
 
 
-def show(judgement: Judgement, nodes: int, output: str | None, *, provided: str = "") -> None:
-    """`provided` is what had to be assumed, and keeps the change from being called safe."""
+def show(judgement: Judgement, nodes: int, output: str | None, *, assuming: str = "") -> None:
+    """A change is not called safe if that takes `assuming` something."""
     changes = sorted(((key, e) for e in judgement.effects for key in e.services), key=_worst_first)
     if output in ("json", "yaml"):
         print_data({"items": [_item(key, effect) for key, effect in changes]}, output)
     else:
-        _print(changes, nodes, provided, wide=output == "wide")
+        _print(changes, nodes, assuming, wide=output == "wide")
 
 
 def _worst_first(change: tuple[Key, Effect]) -> tuple[object, ...]:
@@ -67,7 +67,7 @@ def _item(key: Key, effect: Effect) -> dict[str, object]:
     }
 
 
-def _print(changes: _Changes, nodes: int, provided: str, *, wide: bool) -> None:
+def _print(changes: _Changes, nodes: int, assuming: str, *, wide: bool) -> None:
     breaches = [effect for _, effect in changes if effect.breach]
     shown = changes if wide else changes[: len(breaches) + _SAFE_ROWS]
     rows = [_row(key, effect) for key, effect in shown]
@@ -78,8 +78,8 @@ def _print(changes: _Changes, nodes: int, provided: str, *, wide: bool) -> None:
         say()
     summary = f"changing {counted(nodes, 'node')} affects {counted(len(changes), 'Service')}"
     if not breaches:
-        verdict = f"No breach, if {provided}" if provided else "Safe"
-        say(f"{verdict}: {summary}.", "yellow" if provided else "green")
+        verdict = f"No breach, if {assuming}" if assuming else "Safe"
+        say(f"{verdict}: {summary}.", "yellow" if assuming else "green")
         return
     say(f"Breach: {summary} and puts {len(breaches)} at risk.", "red")
     if all(effect.after.serving >= effect.minimum.nodes for effect in breaches):

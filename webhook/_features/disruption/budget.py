@@ -39,7 +39,7 @@ class Budget:
         self._trail = Trail(context.recorder, context.clock)
         # Reviews in one replica take turns, so that only replicas race for the swap. Whoever has
         # the turn decides for those in line too, or a burst would outlast the deadline.
-        # It is no lock, which would let the line go one review to a pass of the event loop.
+        # A lock would let only one review out of the line in each pass of the event loop.
         self._turn_over: asyncio.Event | None = None
         self._line: list[Draw] = []
         # By these a review that runs out of time tells a busy API server from a silent one.

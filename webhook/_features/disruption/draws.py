@@ -81,7 +81,7 @@ class Allocation:
         self.denied: dict[Draw, Decision] = {}
         self._snapshot, self._reservations = snapshot, reservations
         self._breached: set[Key] = set()  # one Service of each group that fares alike
-        self._exhausted: set[Pool] = set()  # those of the Services that denials have led with
+        self._exhausted: set[Pool] = set()  # of each denial's worst Service
         self._pending = _pending(snapshot, reservations, live)
         together = self._fit_together(draws, {**live, **self._pending})
         for draw in draws[:together]:
@@ -106,6 +106,8 @@ class Allocation:
         names += (
             name for name in reversed(list(self._reservations)) if not index.bit(name) & members
         )
+        if len(self.denied) > _THOROUGH_DENIALS:  # so there may be breaches that we have not seen
+            names += islice(index.names(index.members & ~index.available), 2 * limit)
         return list(dict.fromkeys(names))[:limit]
 
     def _fit_together(self, draws: Sequence[Draw], assuming: Overlay) -> int:
