@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import json
-import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 
@@ -25,6 +25,14 @@ _ANALYSES = {
     "plan": ("plan", "-l", "pool"),  # every node
     "check --survive zone": ("check", "--survive", "zone"),
 }
+_MEASURING = """
+import os, sys, time
+_, report, *command = sys.argv
+started = time.monotonic()
+_, status, usage = os.wait4(os.posix_spawnp(command[0], command, os.environ), 0)
+seconds = time.monotonic() - started
+print(os.waitstatus_to_exitcode(status), seconds, usage.ru_maxrss, file=open(report, "w"))
+"""
 
 
 async def measure_start(large, _small, rounds, record):
@@ -142,11 +150,13 @@ async def measure_churn(large, _small, _rounds, record):
 
 def run_program(*command, codes=(0,), **options):
     """The seconds and the peak MiB that a program takes."""
-    started = time.monotonic()
-    with subprocess.Popen(command, **{"stdout": subprocess.DEVNULL, **options}) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-    assert os.waitstatus_to_exitcode(status) in codes, command
-    return time.monotonic() - started, usage.ru_maxrss / 1024
+    # Linux starts a child's peak at its parent's size, so the parent must be a small one.
+    with tempfile.NamedTemporaryFile("r") as report:
+        parent = [sys.executable, "-I", "-S", "-c", _MEASURING, report.name, *command]
+        subprocess.run(parent, check=True, **{"stdout": subprocess.DEVNULL, **options})
+        code, seconds, peak = map(float, report.read().split())
+    assert code in codes, command
+    return seconds, peak / 1024
 
 
 async def measure_files(large, _small, rounds, record):
