@@ -257,13 +257,16 @@ class Snapshot:
     def _change_slice(self, key: Key, new: EndpointSlice | None) -> None:
         if (old := self.slices.get(key)) == new:
             return
+        old_owner, new_owner = old.service if old else None, new.service if new else None
+        if old_owner != new_owner:
+            self._slices_by_service.remove(filter(None, [old_owner]), key)
+            self._slices_by_service.add(filter(None, [new_owner]), key)
+        elif old and new:  # the garbage collector would walk new keys, and skips the old
+            new = replace(new, key=old.key, service=old_owner)
         if new:
             self.slices[key] = new
         else:
             del self.slices[key]
-        old_owner, new_owner = old.service if old else None, new.service if new else None
-        self._slices_by_service.remove(filter(None, [old_owner]), key)
-        self._slices_by_service.add(filter(None, [new_owner]), key)
         for owner in filter(None, {old_owner, new_owner}):
             if (view := self.services.get(owner)) and view.sets:
                 before = _outline(view.sets)
