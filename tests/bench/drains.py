@@ -10,7 +10,7 @@ import time
 import aiohttp
 
 from tests.bench import population
-from tests.bench.reviews import peer, rate
+from tests.bench.reviews import TURNS, peer, rate
 from tests.bench.rig import UNPACED, in_flight, until
 from tests.bench.writes import bare_patch
 from tests.support.objects import EXCLUDE
@@ -75,11 +75,16 @@ async def measure_retries(large, small, rounds, record):
         await large.quiet(server)
         with peer(small, "fastapi", bodies[0]) as fastapi:
             for _ in range(rounds):
-                record("fastapi evictions/s", rate(large, fastapi, "/validate", bodies, "allowed"))
                 await in_flight(lambda name: _evict(large, name), names)
                 await large.quiet(server)
                 reads = await _reads(large)
-                record("held evictions/s", rate(large, server, "/validate", bodies, "429"))
+                for _ in range(TURNS):
+                    for name, each, expected in (
+                        ("fastapi", fastapi, "allowed"),
+                        ("held", server, "429"),
+                    ):
+                        found = rate(large, each, "/validate", bodies, expected)
+                        record(f"{name} evictions/s", found)
                 record("API reads for those retries", await _reads(large) - reads)
         await _restore(large, server, _HELD_NODES)
 

@@ -15,7 +15,9 @@ from tests.support.waiting import eventually
 from webhook._sandbox.process import free_port
 
 _BODIES = 250
-_SECONDS = 4
+# A shared machine's speed drifts within seconds, so the servers take many short turns.
+_SECONDS = 1
+TURNS = 4  # in a round
 
 
 def cordon_reviews(rig):
@@ -81,7 +83,7 @@ async def measure(large, small, rounds, record):
             peer(small, "fastapi", cordons[large][0]) as fastapi,
             peer(small, "kopf", cordons[large][0]) as kopf,
         ):
-            for _ in range(rounds):
+            for _ in range(rounds * TURNS):
                 for name, other in (("fastapi", fastapi), ("kopf", kopf)):
                     record(
                         f"{name} reviews/s",
