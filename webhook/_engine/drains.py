@@ -148,10 +148,9 @@ class Drains:
                 for cohort, services in pool.cohorts.items():
                     if cohort.reachable:
                         yield services, snapshot.sets(services[0])
-        hosted = (snapshot.hosted[name] for name in snapshot.index.names(nodes))
-        for key in snapshot.stand_ins.union(*hosted):
+        for key in snapshot.local_on(snapshot.index.names(nodes)):
             sets = snapshot.sets(key)
-            if sets.plan.local and sets.backends.able(self._selected(sets.pool) & nodes):
+            if sets.backends.able(self._selected(sets.pool) & nodes):
                 yield [key], sets
 
     def _outlook(

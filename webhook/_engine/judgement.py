@@ -176,8 +176,7 @@ class Judgement:
                 shifted.update(snapshot.hosted[name])
 
         apart = set()
-        entered_here = snapshot.stand_ins.union(*(snapshot.hosted[n] for n in self._change.after))
-        for key in shifted | (entered_here & snapshot.local):
+        for key in shifted | snapshot.local_on(self._change.after):
             sets = snapshot.sets(key)
             backends = sets.backends
             if self._only_declared and not sets.plan.minimum.declared:

@@ -187,6 +187,10 @@ class Snapshot:
         assert sets is not None
         return sets
 
+    def local_on(self, nodes: Iterable[str]) -> set[Key]:
+        """The Local Services that these nodes could answer for."""
+        return self.stand_ins.union(*map(self.hosted.__getitem__, nodes)) & self.local
+
     def slices_of(self, service: Key) -> list[EndpointSlice]:
         return [self.slices[key] for key in self._slices_by_service[service]]
 
