@@ -60,7 +60,7 @@ class ServiceDnsController(Controller[Key]):
             self.wake(asking)
 
     def service_changed(self, key: Key, old: View | None, new: View | None) -> None:
-        echo = old and new and old.plan is new.plan and new.service.is_restamped(old.service)
+        echo = old and new and old.plan is new.plan  # only a new stamp keeps the very plan
         if not echo and any(view and view.plan.dns for view in (old, new)):
             self._wishes.pop(key, None)
             self.queue.add([key])
