@@ -15,12 +15,12 @@ from tests.support.objects import EXCLUDE, READY, UNREADY, endpoint_slice, node,
 from tests.support.server import free_ports
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
-from webhook._install.doctor import leader
-from webhook._install.doctor.server import look
-from webhook._install.doctor.webhooks import Destination
 from webhook._kube.client import STRATEGIC_PATCH
 from webhook._model.objects import Key
 from webhook._model.resources import ENDPOINT_SLICES, SECRETS, WEBHOOK_CONFIGURATIONS
+from webhook._ops.doctor import leader
+from webhook._ops.doctor.server import look
+from webhook._ops.doctor.webhooks import Destination
 from webhook._tls import pki
 from webhook._tls.sources import renew, write_folder
 from webhook.cli._cluster import with_cluster

@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.support.objects import COUNT, HASH, conditions, hash_of
 from tests.support.server import Server, bind_flags, free_ports
 from tests.support.waiting import eventually
-from webhook._install.register import register
 from webhook._kube.client import connect
 from webhook._kube.errors import ApiError, ConflictError, NotFoundError
 from webhook._model import kinds, resources
 from webhook._model.resources import DAEMON_SETS, ENDPOINT_SLICES, NODES, SERVICES
+from webhook._ops.register import register
 from webhook._sandbox.sandbox import is_reviewed
 
 SYSTEM = "nodeward-system"

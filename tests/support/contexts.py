@@ -11,7 +11,7 @@ from unittest import mock
 from webhook._admission.review import decode, encode
 from webhook._admission.reviewer import Phase, Reviewer
 from webhook._features.catalog import FEATURES
-from webhook._kube.clock import Clock
+from webhook._kube.timing import Clock
 from webhook._runtime.context import Context
 from webhook._runtime.recorder import Recorder
 from webhook._runtime.writer import Writer

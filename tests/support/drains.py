@@ -12,7 +12,7 @@ import json
 from tests.support.contexts import context_of, respond, reviewer_of
 from tests.support.objects import EXCLUDE, delete, endpoint_slice, pod_name, put, snapshot_of
 from tests.support.reviews import eviction
-from webhook._features.disruption.feature import Disruption
+from webhook._features.guard.feature import DrainGuard
 from webhook._kube.client import Reply
 from webhook._kube.errors import ConflictError, NotFoundError
 from webhook._runtime.workers import run_all
@@ -107,7 +107,7 @@ class Replica:
         self._snapshot = snapshot_of(*world.objects.values())
         self._inbox = asyncio.Queue()
         self.context = context_of(self._snapshot, "--guard-drains", *flags, client=world)
-        self.feature = Disruption(self.context)
+        self.feature = DrainGuard(self.context)
         self._reviewer = reviewer_of(self.context, [self.feature])
         self.workers = [self.context.recorder, *self.feature.workers()]
         self._tasks = [

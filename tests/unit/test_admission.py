@@ -21,7 +21,7 @@ from tests.support.objects import (
     snapshot_of,
 )
 from tests.support.reviews import review
-from webhook._features.warnings.assumed import LIFETIME, AssumedChanges
+from webhook._features.warnings import LIFETIME, AssumedChanges
 
 
 async def ask(snapshot, phase, body):

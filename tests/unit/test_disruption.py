@@ -11,7 +11,7 @@ from tests.support import naive
 from tests.support.contexts import EPOCH, context_of, on_virtual_time, respond, reviewer_of
 from tests.support.objects import model, node, ours, service, snapshot_of
 from tests.support.reviews import review
-from webhook._features.disruption.draws import Allocation, Draw
+from webhook._features.budget.allocation import Allocation, Draw
 from webhook._runtime.problems import ProblemReporter
 
 KEY = "nodeward.io/allow-disruption"

@@ -6,14 +6,14 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.objects import EXCLUDE, model, node, ours
-from webhook._install.doctor.check import Check, Status
-from webhook._install.doctor.nodes import notable
-from webhook._install.doctor.server import Sighting, check_certificate, check_server
-from webhook._install.doctor.webhooks import Calls, Destination, Webhook, check_registered
-from webhook._install.register import shipped
 from webhook._kube.published import Published
 from webhook._model.resources import WEBHOOK_CONFIGURATIONS
 from webhook._model.times import format_time
+from webhook._ops.doctor.check import Check, Status
+from webhook._ops.doctor.nodes import notable
+from webhook._ops.doctor.server import Sighting, check_certificate, check_server
+from webhook._ops.doctor.webhooks import Calls, Destination, Webhook, check_registered
+from webhook._ops.register import shipped
 from webhook._rules.settings import RuleSettings
 from webhook._tls import pki
 from webhook._tls.trust import Registration

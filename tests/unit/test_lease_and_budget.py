@@ -13,7 +13,7 @@ from tests.support.reviews import review
 from webhook._kube.client import Reply
 from webhook._kube.errors import ConflictError, UnreachableError
 from webhook._kube.lease import Elector
-from webhook._kube.pacing import Share
+from webhook._kube.timing import Share
 
 
 class OneObject:

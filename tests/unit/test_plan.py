@@ -14,7 +14,7 @@ from tests.support.cli import run
 from tests.support.objects import endpoint_slice, node, service, snapshot_of
 from webhook._engine import waves
 from webhook._engine.judgement import Change, Judgement
-from webhook._engine.quotas import drain_quotas
+from webhook._engine.waves import drain_quotas
 
 NAMES = [f"n{number}" for number in range(1, 7)]
 CLUSTER = [

@@ -13,10 +13,10 @@ from tests.support.objects import (
     service,
     snapshot_of,
 )
+from webhook._engine.nodes import hash_line, hash_lines
 from webhook._engine.plans import Covered
 from webhook._model.objects import Key, Tier, is_newer
-from webhook._rules.durations import parse_duration
-from webhook._rules.hashing import hash_line, hash_lines
+from webhook._model.times import parse_duration
 from webhook._rules.reasons import node_reasons
 from webhook._rules.settings import REMOVAL_TAINTS, RuleSettings
 from webhook._rules.text import one_line

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.contexts import on_virtual_time
 from tests.support.objects import model, node, snapshot_of
-from webhook._kube.pacing import Backoff, RateLimit
+from webhook._kube.timing import Backoff, RateLimit
 from webhook._kube.watch import _lines
 from webhook._model.objects import Key
 from webhook._runtime.queue import WorkQueue

@@ -3,15 +3,19 @@
 import base64
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from functools import cached_property
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Raw, Struct, field
+from msgspec.structs import replace
 
+from webhook._engine.bounds import bounded
 from webhook._model.decoding import decoder
+from webhook._model.objects import Key, Node, Service, Stamp
 from webhook._model.resources import Json
-from webhook._model.wire import Shape
-from webhook._rules.findings import fit
+from webhook._model.wire import NODE, SERVICE, Shape, WireService
+from webhook._rules.messages import fit
 from webhook._rules.text import one_line
 
 _NULL = Raw(b"null")
@@ -137,3 +141,28 @@ def encode(request: Request, decision: Decision) -> bytes:
         response["auditAnnotations"] = {k: one_line(v, 1024) for k, v in decision.audit.items()}
     review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
     return msgspec.json.encode(review)
+
+
+class Review:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+
+    @cached_property
+    def nodes(self) -> tuple[Node, Node | None]:
+        """The stored Node and the requested one, which is None for a DELETE."""
+        request = self.request
+        old = NODE.read(request.old_object)
+        return old, None if request.operation == "DELETE" else NODE.read(request.object)
+
+    @cached_property
+    def service_as_sent(self) -> WireService:
+        return SERVICE.decode(self.request.object)
+
+    @cached_property
+    def services(self) -> tuple[Service | None, Service]:
+        """The stored Service and the requested one, both with the stamp that is stored."""
+        request = self.request
+        old = bounded(SERVICE.read(request.old_object)) if request.operation == "UPDATE" else None
+        new = bounded(SERVICE.convert(self.service_as_sent))
+        key = Key(new.key.namespace or request.namespace, new.key.name)
+        return old, replace(new, key=key, stamp=old.stamp if old else Stamp())

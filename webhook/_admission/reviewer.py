@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from webhook._admission.review import ADMIT, Decision, Outcome, Request
-from webhook._admission.subjects import Review
+from webhook._admission.review import ADMIT, Decision, Outcome, Request, Review
 from webhook._kube.watch import Caches
 from webhook._model import names
 

@@ -10,7 +10,7 @@ from webhook._engine.sets import Sets, View
 from webhook._engine.snapshot import Snapshot
 from webhook._model import names
 from webhook._model.objects import LOAD_BALANCER, Key
-from webhook._rules.findings import serving_shortfall, shortfall, still_served
+from webhook._rules.messages import serving_shortfall, shortfall, still_served
 from webhook._rules.risk import Effect, Minimum, State
 from webhook._rules.text import first_few, one_line, quoted
 

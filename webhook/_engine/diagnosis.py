@@ -8,9 +8,8 @@ from webhook._engine.sets import Sets
 from webhook._engine.snapshot import Snapshot
 from webhook._model.objects import LOAD_BALANCER, Node, Service
 from webhook._providers.catalog import PROVIDERS
-from webhook._rules.findings import false_exclude_label, node_phrase
-from webhook._rules.marks import describe_mark
-from webhook._rules.reasons import Reason, describe, has_false_exclude_label
+from webhook._rules.messages import false_exclude_label, node_phrase
+from webhook._rules.reasons import Reason, describe, describe_mark, has_false_exclude_label
 from webhook._rules.text import first_few
 
 

@@ -11,18 +11,17 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from webhook._engine.filter_groups import Pool
 from webhook._engine.losses import can_move
 from webhook._engine.nodes import Bits
-from webhook._engine.pools import Pool
+from webhook._engine.serving_history import Settling
 from webhook._engine.sets import Sets
-from webhook._engine.settling import Settling
 from webhook._engine.snapshot import Snapshot
 from webhook._model import names
 from webhook._model.objects import Key, Node
 from webhook._model.resources import DAEMON_SETS
 from webhook._rules.leaving import may_leave
-from webhook._rules.marks import LABEL_MARKS, Mark
-from webhook._rules.reasons import is_excluded
+from webhook._rules.reasons import LABEL_MARKS, Mark, is_excluded
 from webhook._rules.text import counted, one_line
 
 _OUR_VALUES = (names.GATE_VALUE, names.DRAIN_VALUE, names.MANUAL_VALUE)

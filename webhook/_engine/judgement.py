@@ -6,12 +6,12 @@ from types import MappingProxyType
 from msgspec import Struct
 
 from webhook._engine.backends import Hosts
-from webhook._engine.cohorts import cohort_effects
+from webhook._engine.filter_groups import Pool
+from webhook._engine.group_effects import cohort_effects
 from webhook._engine.losses import Doubt, Losses, Remains, can_move
 from webhook._engine.nodes import Bits
+from webhook._engine.overlay import Overlay, Scene
 from webhook._engine.plans import Unreadable
-from webhook._engine.pools import Pool
-from webhook._engine.scene import Overlay, Scene
 from webhook._engine.sets import Sets
 from webhook._engine.snapshot import Snapshot
 from webhook._model import names

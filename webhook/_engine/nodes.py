@@ -5,6 +5,7 @@ microsecond, however many Services have a set of their own.
 """
 
 import functools
+import hashlib
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,12 +14,20 @@ from typing import TypeVar
 from msgspec import Struct
 
 from webhook._model.objects import Node
-from webhook._rules.filters import NodeFilter
-from webhook._rules.hashing import hash_line, hash_lines
-from webhook._rules.marks import Mark, Marks, marks_of
-from webhook._rules.reasons import ENDS_MEMBERSHIP, Reason, taints_among
-from webhook._rules.selectors import Selector
+from webhook._rules.reasons import ENDS_MEMBERSHIP, Mark, Marks, Reason, marks_of, taints_among
+from webhook._rules.selectors import NodeFilter, Selector
 from webhook._rules.settings import RuleSettings
+
+
+def hash_line(node: Node) -> str:
+    return f"{node.name} {','.join(sorted(set(node.addresses)))}\n"
+
+
+def hash_lines(lines: Iterable[str]) -> str:
+    # A space sorts before every character of a node name, so this is the order of the names.
+    text = "".join(sorted(lines))
+    return "v1:" + hashlib.sha256(text.encode()).hexdigest()[:16]
+
 
 Bits = int
 T = TypeVar("T")

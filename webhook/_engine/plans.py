@@ -13,9 +13,9 @@ from webhook._providers.interface import (
     annotated_selector,
 )
 from webhook._providers.shared import SHARED_ANNOTATIONS, goes_straight_to_pods, shared_selectors
-from webhook._rules.filters import NodeFilter
 from webhook._rules.policy import DnsRequest, Policy, Problem
 from webhook._rules.risk import Minimum
+from webhook._rules.selectors import NodeFilter
 from webhook._rules.settings import RuleSettings, Scope
 
 _READ_ANNOTATIONS = (

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from webhook._engine.backends import Backends
+from webhook._engine.filter_groups import Cohort, Pool
 from webhook._engine.nodes import Bits, NodeIndex, NodeSet
 from webhook._engine.plans import Covered, Ignored, Plan
-from webhook._engine.pools import Cohort, Pool
 from webhook._model.objects import Service, Stamp
 from webhook._rules.policy import Policy
 from webhook._rules.risk import State, Tally

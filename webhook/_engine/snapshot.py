@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager, contextmanager
 from msgspec.structs import replace
 
 from webhook._engine.backends import Backends
+from webhook._engine.cluster_facts import ClusterFacts
+from webhook._engine.filter_groups import Pool, Pools
 from webhook._engine.index import Index
 from webhook._engine.nodes import GONE, NodeIndex, Standing
 from webhook._engine.observers import Observer, Observers
 from webhook._engine.plans import Covered, Plan, Unreadable, resolve, trimmed
-from webhook._engine.pools import Pool, Pools
 from webhook._engine.sets import Sets, View
-from webhook._engine.surroundings import ClusterFacts
 from webhook._model import resources
 from webhook._model.objects import (
     LOAD_BALANCER,

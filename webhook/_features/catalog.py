@@ -1,18 +1,20 @@
 """Every feature. Reviews go to them in this order, and `nodeward uninstall` follows it too."""
 
+from webhook._features.budget.feature import Enforcement
 from webhook._features.declaration import Feature
-from webhook._features.disruption.feature import Disruption
 from webhook._features.dns.feature import Dns
 from webhook._features.events import Events
-from webhook._features.gate import JoinGate
+from webhook._features.guard.feature import DrainGuard
 from webhook._features.hash import Hash
 from webhook._features.ingress import StaleIngress
+from webhook._features.join_gate import JoinGate
 from webhook._features.probe import Probe
 from webhook._features.verdicts import Verdicts
-from webhook._features.warnings.feature import Warnings
+from webhook._features.warnings import Warnings
 
 FEATURES: tuple[type[Feature], ...] = (
-    Disruption,  # before the warnings, which take a change that reaches them to be admitted
+    DrainGuard,
+    Enforcement,  # before the warnings, which take a change that reaches them to be admitted
     Warnings,
     Hash,
     StaleIngress,

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from webhook._admission.reviewer import Handler, Hook
 from webhook._kube.access import Need
-from webhook._runtime.cleaner import Cleaner
+from webhook._runtime.cleanup import Cleaner
 from webhook._runtime.context import Context
 from webhook._runtime.settings import Settings
 from webhook._runtime.workers import Metric, Readings, Worker

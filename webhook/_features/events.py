@@ -23,7 +23,7 @@ from webhook._model.objects import Key
 from webhook._model.resources import EVENTS
 from webhook._model.times import parse_time
 from webhook._model.wire import OwnerReference, Shape
-from webhook._rules.findings import shortfall, still_served
+from webhook._rules.messages import shortfall, still_served
 from webhook._rules.risk import State, Tally
 from webhook._rules.settings import Scope
 from webhook._rules.text import counted

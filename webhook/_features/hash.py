@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from webhook._admission.review import Decision, Request
+from webhook._admission.review import Decision, Request, Review
 from webhook._admission.reviewer import SERVICE_MUTATION, Handler, Hook
-from webhook._admission.subjects import Review
 from webhook._engine.plans import hashes_the_same
 from webhook._engine.sets import View
 from webhook._features.declaration import Feature
@@ -20,7 +19,7 @@ from webhook._model.decoding import decoder
 from webhook._model.objects import LOAD_BALANCER, Key, Stamp
 from webhook._model.resources import SERVICES, Json
 from webhook._model.wire import Shape
-from webhook._runtime.cleaner import Cleaner
+from webhook._runtime.cleanup import Cleaner
 from webhook._runtime.context import Context
 from webhook._runtime.controller import Controller
 from webhook._runtime.settings import Settings

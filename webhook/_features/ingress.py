@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from webhook._admission.review import ADMIT, Decision
+from webhook._admission.review import ADMIT, Decision, Review
 from webhook._admission.reviewer import Handler, Hook, Phase
-from webhook._admission.subjects import Review
 from webhook._engine.plans import has_stale_ingress, released_addresses
 from webhook._engine.sets import View
 from webhook._features.declaration import Feature
@@ -16,7 +15,7 @@ from webhook._kube.client import MERGE_PATCH
 from webhook._model.objects import Key
 from webhook._model.resources import SERVICES
 from webhook._model.wire import SERVICE
-from webhook._rules.findings import address_list
+from webhook._rules.messages import address_list
 from webhook._runtime.controller import Controller
 from webhook._runtime.recorder import EventReason
 from webhook._runtime.settings import Settings

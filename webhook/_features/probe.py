@@ -11,7 +11,7 @@ from webhook._admission.reviewer import Phase
 from webhook._features.declaration import Feature
 from webhook._kube.client import MERGE_PATCH, Client
 from webhook._kube.errors import KubeError
-from webhook._kube.pacing import Backoff
+from webhook._kube.timing import Backoff
 from webhook._model import names
 from webhook._model.objects import Key
 from webhook._model.resources import NODES, SERVICES

@@ -15,7 +15,7 @@ from webhook._model.objects import Key, Node
 from webhook._model.resources import CRDS, NODE_ELIGIBILITIES, Json
 from webhook._model.wire import Codec, Shape, WireObject
 from webhook._rules.reasons import describe
-from webhook._runtime.cleaner import Cleaner
+from webhook._runtime.cleanup import Cleaner
 from webhook._runtime.context import Context
 from webhook._runtime.controller import Controller
 from webhook._runtime.owned import delete_options, owned_metadata

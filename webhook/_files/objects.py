@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from webhook._files import fitting
+from webhook._files import coercion
 from webhook._files.document import BrokenFileError, Document
 from webhook._model.kinds import KINDS, Kind
 from webhook._model.objects import Object
@@ -63,8 +63,8 @@ def _items(listing: Document) -> Iterator[Document]:
 def _kind(document: Document) -> Kind | None:
     """The document's kind, if it is one that we read."""
     name, version = str(document.kind), str(document.api_version)
-    if fitting.DAMAGE in name + version or (
-        name.endswith("List") and fitting.DAMAGE in "".join(fitting.untyped(document.body))
+    if coercion.DAMAGE in name + version or (
+        name.endswith("List") and coercion.DAMAGE in "".join(coercion.untyped(document.body))
     ):
         raise BrokenFileError(document.line(), "this object has a byte that is not UTF-8")
     if not (kind := _KINDS.get(_plain(name))):
@@ -95,7 +95,7 @@ def _group(api_version: str) -> str:
 
 def _decode(document: Document, kind: Kind, namespace: str) -> Any:
     try:
-        wire = fitting.decode(document.body, kind.codec)
+        wire = coercion.decode(document.body, kind.codec)
     except msgspec.ValidationError as error:
         cause = f"this {document.kind} cannot be read: {one_line(str(error), 200)}"
         raise BrokenFileError(document.line(), cause) from None

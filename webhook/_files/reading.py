@@ -11,8 +11,8 @@ from typing import BinaryIO
 import msgspec
 
 from webhook._engine.plans import trimmed
+from webhook._files.coercion import DAMAGE
 from webhook._files.document import BrokenFileError, Document
-from webhook._files.fitting import DAMAGE
 from webhook._files.json import read_json
 from webhook._files.objects import objects
 from webhook._files.relevance import document_may_matter, named_after_a_kind, text_may_matter

@@ -7,8 +7,8 @@ support bundles and Git repositories are full of such files.
 import re
 from pathlib import Path
 
+from webhook._files.coercion import untyped
 from webhook._files.document import Document
-from webhook._files.fitting import untyped
 from webhook._model.kinds import KINDS
 
 _NAMES = {name for kind in KINDS for name in (kind.resource.kind.lower(), kind.resource.plural)}

@@ -9,9 +9,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from webhook._kube.client import Client
-from webhook._kube.clock import Clock
 from webhook._kube.errors import ConflictError, KubeError
 from webhook._kube.published import Published
+from webhook._kube.timing import Clock
 from webhook._model.resources import LEASES, Json
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,7 @@ from webhook._kube.errors import ApiError, KubeError, NotFoundError, api_error
 from webhook._kube.events import WatchEvent, decode_event, identify
 from webhook._kube.history import History, HistoryError
 from webhook._kube.listing import pages
-from webhook._kube.pacing import Backoff, Breather
+from webhook._kube.timing import Backoff, Breather
 from webhook._model.objects import Key
 from webhook._model.resources import Resource
 from webhook._model.wire import Codec, M

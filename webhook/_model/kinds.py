@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple
 
 from webhook._model import resources, wire
-from webhook._model.daemon_sets import DAEMON_SET
 from webhook._model.resources import Resource
-from webhook._model.wire import Codec
+from webhook._model.wire import DAEMON_SET, Codec
 
 
 class Kind(NamedTuple):

@@ -1,6 +1,7 @@
 """Times as Kubernetes writes them. This module converts them; it never asks what time it is."""
 
 import functools
+import re
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -22,3 +23,15 @@ def parse_time(text: str) -> float | None:
 def format_time(unix: float) -> str:
     """In whole seconds and UTC: `2030-01-31T09:00:00Z`."""
     return datetime.fromtimestamp(unix, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|s|m|h)")
+_WHOLE = re.compile(f"(?:{_PART.pattern}){{1,4}}")
+
+
+def parse_duration(text: str) -> float | None:
+    """The number of seconds, or None if the text is not a duration."""
+    if not _WHOLE.fullmatch(text):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(text))

@@ -2,9 +2,8 @@
 
 from webhook._model.objects import NODE_PORT, Service
 from webhook._providers.interface import Provider, Selection, Surroundings, annotated_selector
-from webhook._rules.filters import EVERY_NODE, parse_selector
-from webhook._rules.marks import Mark
-from webhook._rules.selectors import parse_aws, parse_kubernetes
+from webhook._rules.reasons import Mark
+from webhook._rules.selectors import EVERY_NODE, parse_aws, parse_kubernetes, parse_selector
 
 _TYPE = "service.beta.kubernetes.io/aws-load-balancer-type"
 _TARGET_TYPE = "service.beta.kubernetes.io/aws-load-balancer-nlb-target-type"

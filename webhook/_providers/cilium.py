@@ -16,8 +16,7 @@ from webhook._providers.interface import (
     reading,
     spec_of,
 )
-from webhook._rules.filters import NodeFilter
-from webhook._rules.selectors import LabelSelector, Selector
+from webhook._rules.selectors import LabelSelector, NodeFilter, Selector
 
 _CLASS = "io.cilium/l2-announcer"
 

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from webhook._model.objects import Node, Service
 from webhook._providers.interface import Provider, Selection, Surroundings, annotated_selector
-from webhook._rules.filters import EVERY_NODE
-from webhook._rules.findings import node_phrase
-from webhook._rules.marks import Mark, Marks
-from webhook._rules.selectors import parse_kubernetes, parse_openstack
+from webhook._rules.messages import node_phrase
+from webhook._rules.reasons import Mark, Marks
+from webhook._rules.selectors import EVERY_NODE, parse_kubernetes, parse_openstack
 from webhook._rules.text import first_few
 
 _AWS_TYPE = "service.beta.kubernetes.io/aws-load-balancer-type"

@@ -11,10 +11,16 @@ from msgspec import Struct
 from webhook._model.decoding import decoder
 from webhook._model.objects import CustomObject, Node, Service
 from webhook._model.resources import Resource
-from webhook._rules.filters import EVERY_NODE, Dialect, NodeFilter, parse_selector
-from webhook._rules.marks import Marks
 from webhook._rules.policy import Problem, unreadable
-from webhook._rules.selectors import Selector, SelectorError
+from webhook._rules.reasons import Marks
+from webhook._rules.selectors import (
+    EVERY_NODE,
+    Dialect,
+    NodeFilter,
+    Selector,
+    SelectorError,
+    parse_selector,
+)
 from webhook._rules.text import one_line
 
 T = TypeVar("T")

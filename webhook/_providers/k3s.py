@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterator
 
 from webhook._model.objects import Node, Service, Taint
 from webhook._providers.interface import Provider, Selection, Surroundings
-from webhook._rules.filters import EVERY_NODE
-from webhook._rules.findings import node_phrase
-from webhook._rules.selectors import from_fields
+from webhook._rules.messages import node_phrase
+from webhook._rules.selectors import EVERY_NODE, from_fields
 from webhook._rules.text import first_few, one_line
 
 _ENABLE = "svccontroller.k3s.cattle.io/enablelb"

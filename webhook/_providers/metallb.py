@@ -24,9 +24,8 @@ from webhook._providers.interface import (
     spec_of,
     unreadable_object,
 )
-from webhook._rules.filters import EVERY_NODE, NodeFilter
-from webhook._rules.marks import Mark
-from webhook._rules.selectors import LabelSelector
+from webhook._rules.reasons import Mark
+from webhook._rules.selectors import EVERY_NODE, LabelSelector, NodeFilter
 from webhook._rules.text import quoted
 
 # The newer comes first: MetalLB no longer updates what it wrote under the older.

@@ -3,7 +3,7 @@
 from webhook._model import names
 from webhook._model.objects import NODE_PORT, Service
 from webhook._providers.interface import Provider, Selection, Surroundings
-from webhook._rules.marks import Mark
+from webhook._rules.reasons import Mark
 
 
 def _recognise(service: Service, _: Surroundings) -> str | None:

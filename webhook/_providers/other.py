@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from webhook._model.objects import Node, Service
 from webhook._providers.interface import Provider, Selection, Surroundings
-from webhook._rules.marks import Mark
+from webhook._rules.reasons import Mark
 from webhook._rules.text import quoted
 
 _USUAL = Selection(drops=frozenset({Mark.EXCLUDE_LABEL}))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from webhook._model.objects import LOAD_BALANCER, Service
 from webhook._rules import selectors
-from webhook._rules.filters import Dialect
+from webhook._rules.selectors import Dialect
 
 _AWS = "service.beta.kubernetes.io/aws-load-balancer-"
 _AWS_TYPE, _AWS_TARGET_TYPE = _AWS + "type", _AWS + "nlb-target-type"

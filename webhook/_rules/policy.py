@@ -10,12 +10,11 @@ from msgspec import Struct
 
 from webhook._model import names
 from webhook._model.objects import Service
+from webhook._model.times import parse_duration
 from webhook._rules import selectors
 from webhook._rules.dns_names import DnsSettings, is_dns_name, listed_in, not_published, split_names
-from webhook._rules.durations import parse_duration
-from webhook._rules.filters import parse_selector
 from webhook._rules.risk import UNKNOWN_MINIMUM, Minimum
-from webhook._rules.selectors import Selector
+from webhook._rules.selectors import Selector, parse_selector
 from webhook._rules.settings import RuleSettings, Scope
 from webhook._rules.text import one_line, quoted
 

@@ -1,12 +1,11 @@
-"""Why a node is not eligible. Warnings, Events, verdicts and the CLI share these tokens."""
+"""Why a node is not eligible, and what a load balancer may drop it for."""
 
 from collections.abc import Collection
 from enum import StrEnum
 
 from webhook._model import names
 from webhook._model.objects import Node
-from webhook._rules.patterns import matches_any
-from webhook._rules.settings import RuleSettings
+from webhook._rules.settings import RuleSettings, matches_any
 from webhook._rules.text import one_line
 
 
@@ -94,3 +93,45 @@ def describe(reason: Reason, node: Node, rules: RuleSettings) -> str:
         keys = rules.removal_taints if reason is Reason.REMOVAL_TAINT else rules.startup_taints
         return f"has the taint {one_line(min(taints_among(node, keys)), 64)}"
     return _PHRASES[reason]
+
+
+class Mark(StrEnum):
+    """What a load balancer may drop a node for. None drops a node for a cordon."""
+
+    EXCLUDE_LABEL = "ExcludeLabel"  # with any value that does not read as false
+    ANY_EXCLUDE_LABEL = "AnyExcludeLabel"  # even with the value `false`
+    DELETING = "Deleting"
+    AUTOSCALER_TAINT = "AutoscalerTaint"
+    KARPENTER_TAINT = "KarpenterTaint"
+
+
+Marks = frozenset[Mark]
+LABEL_MARKS: Marks = frozenset({Mark.EXCLUDE_LABEL, Mark.ANY_EXCLUDE_LABEL})
+_MARK_PHRASES = {
+    Mark.EXCLUDE_LABEL: f"has the label {names.EXCLUDE_LABEL}",
+    Mark.ANY_EXCLUDE_LABEL: f"has the label {names.EXCLUDE_LABEL}",
+    Mark.DELETING: "is being deleted",
+    Mark.AUTOSCALER_TAINT: f"has the taint {names.AUTOSCALER_TAINT}",
+    Mark.KARPENTER_TAINT: "has Karpenter's disruption taint",
+}
+
+
+def describe_mark(mark: Mark) -> str:
+    """A phrase to follow the node's name."""
+    return _MARK_PHRASES[mark]
+
+
+def marks_of(node: Node) -> Marks:
+    marks = []
+    if names.EXCLUDE_LABEL in node.labels:
+        marks.append(Mark.ANY_EXCLUDE_LABEL)
+        if is_excluded(node):
+            marks.append(Mark.EXCLUDE_LABEL)
+    if node.deleting:
+        marks.append(Mark.DELETING)
+    for taint in node.taints:
+        if taint.key == names.AUTOSCALER_TAINT:
+            marks.append(Mark.AUTOSCALER_TAINT)
+        elif taint.key in names.KARPENTER_TAINTS:
+            marks.append(Mark.KARPENTER_TAINT)
+    return frozenset(marks)

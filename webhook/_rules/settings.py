@@ -1,5 +1,6 @@
 """The flags that change what the rules say. Every front end takes the same ones."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -45,3 +46,7 @@ class RuleSettings:
     ignored_classes: frozenset[str] = frozenset()
     hash_scope: Scope = Scope.ELIGIBLE
     provider: str = ""  # for LoadBalancers; empty means that it is detected for each
+
+
+def matches_any(name: str, patterns: Iterable[str]) -> bool:
+    return any(name.startswith(p[:-1]) if p.endswith("*") else name == p for p in patterns)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from webhook._engine.snapshot import Snapshot
 from webhook._kube.client import Client
-from webhook._kube.clock import Clock
+from webhook._kube.timing import Clock
 from webhook._kube.watch import Caches, Watch
 from webhook._model.objects import Key
 from webhook._model.resources import Resource

@@ -11,13 +11,13 @@ from webhook._kube.client import Reply
 from webhook._kube.errors import ApiError, KubeError
 from webhook._model.objects import Key, Node, Service
 from webhook._runtime.context import Context
-from webhook._runtime.crew import Crew, Failures
-from webhook._runtime.fights import Fights, Subject, report_fight
 from webhook._runtime.queue import K, WorkQueue
 from webhook._runtime.recent import Recent
 from webhook._runtime.recorder import EventReason
-from webhook._runtime.turns import PostponedError, Write
+from webhook._runtime.reverted_writes import Fights, Subject, report_fight
+from webhook._runtime.worker_pool import Crew, Failures
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
+from webhook._runtime.write_context import PostponedError, Write
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from webhook._kube.clock import Clock
+from webhook._kube.timing import Clock
 from webhook._model.objects import Key, Service
 from webhook._model.times import format_time
 from webhook._runtime.recorder import EventReason, Recorder

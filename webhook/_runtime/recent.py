@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
-from webhook._kube.clock import Clock
+from webhook._kube.timing import Clock
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")

@@ -13,17 +13,17 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from webhook._kube.client import Reply
-from webhook._kube.clock import Clock
 from webhook._kube.errors import ConflictError, KubeError
+from webhook._kube.timing import Clock
 from webhook._model import names
 from webhook._model.objects import Node, Service
 from webhook._model.resources import EVENTS, Json
 from webhook._rules.text import one_line
-from webhook._runtime.crew import Crew, Failures
 from webhook._runtime.queue import WorkQueue
 from webhook._runtime.recent import Recent
-from webhook._runtime.turns import Write
+from webhook._runtime.worker_pool import Crew, Failures
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
+from webhook._runtime.write_context import Write
 from webhook._runtime.writer import Writer
 
 log = logging.getLogger(__name__)

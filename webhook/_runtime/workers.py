@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from webhook._kube.pacing import Backoff
+from webhook._kube.timing import Backoff
 from webhook._kube.watch import Watch
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,11 @@ from collections import Counter
 from collections.abc import Callable
 
 from webhook._kube.client import JSON, Client, Reply
-from webhook._kube.clock import Clock
 from webhook._kube.errors import ConflictError, KubeError
-from webhook._kube.pacing import Backoff, RateLimit
+from webhook._kube.timing import Backoff, Clock, RateLimit
 from webhook._rules.text import one_line
 from webhook._runtime.recent import Recent
-from webhook._runtime.turns import Write, current_turn
+from webhook._runtime.write_context import Write, current_turn
 
 log = logging.getLogger(__name__)
 

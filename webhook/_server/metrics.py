@@ -13,7 +13,7 @@ from prometheus_client import core
 from webhook._admission.review import Outcome
 from webhook._engine.snapshot import Snapshot
 from webhook._features.catalog import FEATURES
-from webhook._kube.pacing import Breather
+from webhook._kube.timing import Breather
 from webhook._model import names
 from webhook._runtime.workers import CRD_AVAILABLE, QUEUE_DEPTH, Metric, Readings
 from webhook._server.replica import Replica

@@ -11,9 +11,9 @@ from webhook._engine.bounds import put_bounded
 from webhook._engine.snapshot import Snapshot
 from webhook._features.catalog import FEATURES
 from webhook._kube.client import Client
-from webhook._kube.clock import Clock
 from webhook._kube.lease import Elector
 from webhook._kube.published import Published
+from webhook._kube.timing import Clock
 from webhook._kube.watch import Caches, OptionalWatch, Watch, WatchStats
 from webhook._model import names
 from webhook._model.kinds import KINDS, Kind
@@ -25,7 +25,7 @@ from webhook._runtime.workers import Worker, run_all
 from webhook._runtime.writer import Writer
 from webhook._server.grace import ReadinessGrace
 from webhook._tls.context import ServingContext
-from webhook._tls.keeper import Keeper, overlap, poll_period
+from webhook._tls.rotation import Keeper, overlap, poll_period
 from webhook._tls.sources import FolderSource, SecretSource
 from webhook._tls.trust import Trust
 

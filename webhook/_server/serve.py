@@ -6,13 +6,13 @@ import logging
 import signal
 import socket
 
-from webhook._install.preflight import check_cluster
 from webhook._kube.client import connect
+from webhook._ops.preflight import check_cluster
 from webhook._runtime.settings import Settings
 from webhook._server import logs
 from webhook._server.apps import health_app, metrics_app, webhook_app
 from webhook._server.connection import SMALL_BODY_BYTES, Port, report_unless_closed
-from webhook._server.garbage import keep_collections_short
+from webhook._server.gc_tuning import keep_collections_short
 from webhook._server.listener import Listener, bind, with_loopback
 from webhook._server.metrics import Metrics
 from webhook._server.replica import Replica

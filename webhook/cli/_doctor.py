@@ -19,8 +19,8 @@ from webhook.cli._output import Row, print_data, print_table, say
 from webhook.cli._source import InputError
 
 if TYPE_CHECKING:
-    from webhook._install.doctor.examination import Report
     from webhook._kube.published import Published
+    from webhook._ops.doctor.examination import Report
 
 _COLOURS = {"Warning": "yellow", "Unknown": "yellow", "Failed": "red"}
 _VERDICTS = {
@@ -46,8 +46,8 @@ def doctor(
 
     Exits with 1 if it does not work, and with 2 if there is no telling. It changes nothing.
     """
-    from webhook._install.doctor.examination import examine
-    from webhook._kube.clock import Clock
+    from webhook._kube.timing import Clock
+    from webhook._ops.doctor.examination import examine
 
     try:
         report = with_cluster(

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from webhook._engine.drains import Drains
 from webhook._engine.judgement import Change, Judgement
 from webhook._model import names
-from webhook._rules.findings import node_phrase
+from webhook._rules.messages import node_phrase
 from webhook._rules.reasons import has_false_exclude_label
 from webhook._rules.selectors import Selector
 from webhook._rules.text import counted, first_few

@@ -15,7 +15,7 @@ from webhook._model.errors import NodewardError
 from webhook._model.names import ALLOW_DISRUPTION
 from webhook._model.objects import Key, Node
 from webhook._model.resources import NODES, Json
-from webhook._rules.findings import by_name, false_exclude_label
+from webhook._rules.messages import by_name, false_exclude_label
 from webhook._rules.overrides import allows_disruption, annotation_problems, describe_override
 from webhook._rules.reasons import Reason, describe, has_false_exclude_label
 from webhook._rules.risk import Effect

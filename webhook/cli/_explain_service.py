@@ -9,7 +9,7 @@ from webhook._engine.plans import Ignored
 from webhook._engine.sets import Sets, View
 from webhook._engine.snapshot import Snapshot
 from webhook._model.names import ZONE_LABEL
-from webhook._rules.findings import serving_shortfall, shortfall
+from webhook._rules.messages import serving_shortfall, shortfall
 from webhook._rules.reasons import ENDS_MEMBERSHIP, Reason
 from webhook._rules.risk import State
 from webhook._rules.selectors import Selector

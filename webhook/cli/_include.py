@@ -2,8 +2,8 @@
 
 import click
 
-from webhook._rules.findings import node_phrase
 from webhook._rules.leaving import is_leaving
+from webhook._rules.messages import node_phrase
 from webhook._rules.selectors import Selector
 from webhook.cli._nodes import choose_nodes, node_names
 from webhook.cli._output import warn

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from webhook._engine.snapshot import Snapshot
 from webhook._model.objects import Node
-from webhook._rules.findings import node_phrase
+from webhook._rules.messages import node_phrase
 from webhook._rules.selectors import Selector
 from webhook.cli._options import NODE_WORDS, SELECTOR, option
 from webhook.cli._source import InputError

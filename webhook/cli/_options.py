@@ -9,9 +9,9 @@ import click
 from click.core import ParameterSource
 
 from webhook._model import names
+from webhook._model.times import parse_duration
 from webhook._providers.catalog import PROVIDERS
 from webhook._rules import selectors
-from webhook._rules.durations import parse_duration
 from webhook._rules.selectors import Selector
 from webhook._rules.settings import REMOVAL_TAINTS, STARTUP_TAINTS, RuleSettings, Scope
 from webhook._rules.text import quoted

@@ -35,7 +35,7 @@ def register(
 
     Applies the shipped namespace, RBAC, CRD and webhook configurations. Repeatable.
     """
-    from webhook._install.register import register as apply
+    from webhook._ops.register import register as apply
 
     work = functools.partial(
         apply, url=url, namespace=namespace, guard=guard_drains, report=click.echo

@@ -108,7 +108,7 @@ class Source:
         return snapshot
 
     def _from_cluster(self, whole_cluster: bool, quietly: bool) -> Snapshot:
-        from webhook._kube.filling import fill
+        from webhook._kube.listing import fill
         from webhook._kube.published import UnreadableSettingsError, find_published
 
         async def read(client: "Client") -> Snapshot:

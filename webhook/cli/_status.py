@@ -4,7 +4,7 @@ import click
 
 from webhook._engine.plans import Ignored, has_stale_ingress
 from webhook._engine.sets import View
-from webhook._rules.findings import address_list
+from webhook._rules.messages import address_list
 from webhook._rules.risk import State
 from webhook._rules.selectors import Selector
 from webhook._rules.text import quoted

@@ -45,8 +45,8 @@ def switch_flags(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def switch(source: Source, nodes: Iterable[str], *, out: bool) -> bool:
     """Set or remove our label on each node. Returns whether load balancers have work to do."""
-    from webhook._install.exclusion import set_label
-    from webhook._runtime.exclusion import Owner
+    from webhook._ops.exclusion import set_label
+    from webhook._runtime.exclude_label import Owner
 
     async def work(client: "Client") -> bool:
         changed = False

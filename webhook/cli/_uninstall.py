@@ -23,10 +23,10 @@ def uninstall(
 
     Run it after `helm uninstall` or `kubectl delete -k`. Repeatable.
     """
-    from webhook._install.uninstall import uninstall as remove
     from webhook._kube.client import Client
-    from webhook._kube.clock import Clock
-    from webhook._runtime.cleaner import Cleaner
+    from webhook._kube.timing import Clock
+    from webhook._ops.uninstall import uninstall as remove
+    from webhook._runtime.cleanup import Cleaner
 
     async def work(client: Client) -> Cleaner:
         cleaner = Cleaner(

@@ -9,7 +9,7 @@ from webhook._features.dns.services import PLACEHOLDER, ServiceDnsController
 from webhook._kube.access import Need
 from webhook._model import names
 from webhook._model.resources import DNS_ENDPOINTS
-from webhook._runtime.cleaner import Cleaner
+from webhook._runtime.cleanup import Cleaner
 from webhook._runtime.settings import Settings
 from webhook._runtime.workers import WatchWorker, Worker
 

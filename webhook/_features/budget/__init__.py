@@ -1,0 +1,1 @@
+"""`--enforce`: denies a Node change that takes a Service below its declared minimum."""

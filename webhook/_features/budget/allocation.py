@@ -1,0 +1,166 @@
+"""Which draws on the budgets fit, given the reservations. There is no I/O in this module."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import islice
+from operator import and_, or_
+
+from webhook._admission.review import Decision
+from webhook._engine.filter_groups import Pool
+from webhook._engine.judgement import Change, Judgement, remedy
+from webhook._engine.overlay import Overlay
+from webhook._engine.snapshot import Snapshot
+from webhook._features.budget.reservations import Reservation
+from webhook._model.objects import Key, Node, is_pending
+from webhook._rules import messages
+from webhook._rules.risk import Effect
+
+_NAMES_WIDTH = 600  # an Event's note holds 1,024 bytes, and must also name the user
+_THOROUGH_DENIALS = 4
+
+
+@dataclass(eq=False)
+class Draw:
+    """One review's wish to use up some of the Services' budgets."""
+
+    old: Node
+    new: Node | None
+    dry_run: bool
+    now: float  # the Unix time of the review
+    decision: Decision | None = None
+    breached: str = ""  # the Services that stood in its way when it was last judged
+
+    def judge(
+        self, snapshot: Snapshot, assuming: Overlay, pools: Collection[Pool] | None = None
+    ) -> Judgement:
+        change = Change.of_node(self.old, self.new)
+        return Judgement(snapshot, change, assuming=assuming, only_declared=True, only_pools=pools)
+
+    def find_breached(self, snapshot: Snapshot, reservations: Mapping[str, Reservation]) -> None:
+        """For a draw that is exempt, and so needs no denial to be worded."""
+        if breaches := self.judge(snapshot, _pending(snapshot, reservations, {})).breaches:
+            self.breached = messages.Breach.of(breaches).services(_NAMES_WIDTH)
+
+    def touches_a_budget(self, snapshot: Snapshot) -> bool:
+        if self._leaves_a_declared_cohort(snapshot):
+            return True
+        judgement = self.judge(snapshot, {})
+        # Taking one of a Service's endpoints may lower no count, though taking two would.
+        return any(effect.lowers for effect in judgement.effects) or any(
+            snapshot.sets(key).plan.minimum.declared for key in judgement.taken
+        )
+
+    def _leaves_a_declared_cohort(self, snapshot: Snapshot) -> bool:
+        """The usual cordon. One Service is enough to tell, where a judgement visits them all."""
+        if snapshot.standing(self.new).available or not snapshot.standing(self.old).available:
+            return False
+        stored = snapshot.nodes.get(self.old.name)
+        return (stored is not None and stored.labels == self.old.labels) and any(
+            minimum.declared
+            for pool in snapshot.pools.selecting(snapshot.index.bit(stored.name))
+            for _, minimum, _ in pool.cohorts
+        )
+
+
+class Allocation:
+    """Grants draws in order, each on top of those before it.
+
+    `live` holds nodes that were read afresh, to be believed over the snapshot.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        draws: Sequence[Draw],
+        reservations: Mapping[str, Reservation],
+        live: Overlay,
+    ) -> None:
+        self.granted: list[Draw] = []
+        self.denied: dict[Draw, Decision] = {}
+        self._snapshot, self._reservations = snapshot, reservations
+        self._breached: set[Key] = set()  # one Service of each group that fares alike
+        self._exhausted: set[Pool] = set()  # of each denial's worst Service
+        self._pending = _pending(snapshot, reservations, live)
+        together = self._fit_together(draws, {**live, **self._pending})
+        for draw in draws[:together]:
+            self._grant(draw)
+        for draw in draws[together:]:
+            if breaches := self._breaches(draw, {**live, **self._pending}):
+                self._deny(draw, breaches)
+            else:
+                self._grant(draw)
+
+    def suspects(self, limit: int) -> list[str]:
+        """The nodes that count against the denied draws, and may be back without our knowing."""
+        if not self.denied:
+            return []
+        selected = [self._snapshot.sets(key).pool.selected for key in self._breached]
+        selected_by_any, selected_by_all = reduce(or_, selected), reduce(and_, selected)
+        index = self._snapshot.index
+        names = [name for name in self._pending if name in self._reservations]
+        names += islice(index.names(selected_by_any & index.members & ~index.available), limit)
+        # A node that was relabelled a moment ago is no member, but the ledger still names it.
+        members = selected_by_all & index.members
+        names += (
+            name for name in reversed(list(self._reservations)) if not index.bit(name) & members
+        )
+        if len(self.denied) > _THOROUGH_DENIALS:  # so there may be breaches that we have not seen
+            names += islice(index.names(index.members & ~index.available), 2 * limit)
+        return list(dict.fromkeys(names))[:limit]
+
+    def _fit_together(self, draws: Sequence[Draw], assuming: Overlay) -> int:
+        """How many of the first draws would fit even if all their nodes were deleted at once.
+
+        No change to a node takes more than its deletion does, so each of these would also fit in
+        its turn. That settles a burst with a few judgements, and not with one for each draw.
+        """
+        if len(draws) < 2 or len({draw.old.name for draw in draws}) < len(draws):
+            return 0
+
+        def is_breach(count: int) -> bool:
+            nodes = {draw.old.name: draw.old for draw in draws[:count]}
+            change = Change(nodes, dict.fromkeys(nodes))
+            return bool(
+                Judgement(self._snapshot, change, assuming=assuming, only_declared=True).breaches
+            )
+
+        return bisect_left(range(1, len(draws) + 1), True, key=is_breach)
+
+    def _breaches(self, draw: Draw, assuming: Overlay) -> list[Effect]:
+        """One breach is enough to deny, and in a burst there is no time to find them all."""
+        if len(self.denied) >= _THOROUGH_DENIALS and (
+            some := draw.judge(self._snapshot, assuming, self._exhausted).breaches
+        ):
+            return some
+        return draw.judge(self._snapshot, assuming).breaches
+
+    def _grant(self, draw: Draw) -> None:
+        draw.breached = ""
+        self.granted.append(draw)
+        self._pending[draw.old.name] = None
+
+    def _deny(self, draw: Draw, breaches: list[Effect]) -> None:
+        breach = messages.Breach.of(breaches)
+        advice = remedy(self._snapshot, breach.worst, draw.old, breach.effect)
+        others = [name for name in self._pending if name != draw.old.name]
+        draw.breached = breach.services(_NAMES_WIDTH)
+        self.denied[draw] = Decision(
+            denial=messages.denial(draw.old.name, breach, advice, others, draw.now),
+            # Whoever meant to override the budget should learn why that did not work.
+            notes=messages.annotation_warnings(draw.new or draw.old, draw.now),
+        )
+        self._exhausted.add(self._snapshot.sets(breach.worst).pool)
+        self._breached.update(effect.services[0] for effect in breaches)
+
+
+def _pending(
+    snapshot: Snapshot, reservations: Mapping[str, Reservation], live: Overlay
+) -> dict[str, None]:
+    """The reserved nodes whose write we have not seen. They count as gone."""
+    return dict.fromkeys(
+        name
+        for name, reservation in reservations.items()
+        if is_pending(live.get(name, snapshot.nodes.get(name)), reservation.resource_version)
+    )

@@ -1,1 +1,0 @@
-"""Keeping node changes from breaking a Service: the budget of `--enforce`."""

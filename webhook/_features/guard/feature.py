@@ -1,0 +1,51 @@
+"""The guard's declaration: its rights, handlers, workers and clean-up."""
+
+from collections.abc import Iterable, Mapping
+
+from webhook._admission.reviewer import Handler, Hook, Phase
+from webhook._features.declaration import Feature
+from webhook._features.guard.controller import Excluder
+from webhook._features.guard.drain_state import EXCLUDED, HELD, Departures
+from webhook._features.guard.evictions import Guard
+from webhook._kube.access import Need
+from webhook._model import names
+from webhook._model.resources import NODES, PODS
+from webhook._runtime.cleanup import Cleaner
+from webhook._runtime.context import Context
+from webhook._runtime.exclude_label import Owner
+from webhook._runtime.settings import Settings
+from webhook._runtime.workers import Worker
+
+
+class DrainGuard(Feature):
+    metrics = (HELD, EXCLUDED)
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._departures = Departures(context) if context.settings.guard_drains else None
+        context.errors.update(guard=0)
+
+    @staticmethod
+    def rights(settings: Settings) -> Iterable[Need]:
+        yield Need("patch", NODES, optional=not settings.guard_drains)
+        if settings.guard_drains:
+            yield Need("get", NODES)
+            yield Need("get", PODS)
+
+    def handlers(self) -> Mapping[Hook, Handler]:
+        if not self._departures:
+            return {}
+        evictions = Hook(Phase.VALIDATE, "pods/eviction", ("CREATE",))
+        return {evictions: Guard(self.context, self._departures).review}
+
+    def workers(self) -> Iterable[Worker]:
+        return [self._departures] if self._departures else []
+
+    def controllers(self) -> Iterable[Worker]:
+        return [Excluder(self.context, self._departures)]
+
+    @staticmethod
+    async def clean_up(cleaner: Cleaner) -> None:
+        await cleaner.release_nodes(Owner.DRAIN)
+        await cleaner.release_nodes(Owner.MANUAL)
+        await cleaner.remove_annotations(NODES, [names.LEAVING_SINCE])

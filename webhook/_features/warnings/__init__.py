@@ -1,1 +1,0 @@
-"""Warnings for whoever changes a Node or a Service."""

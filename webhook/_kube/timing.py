@@ -1,0 +1,117 @@
+"""Going easy on the API server, and on our own event loop."""
+
+import asyncio
+import random
+import time
+from collections import deque
+from datetime import UTC, datetime
+
+
+class Clock:
+    def monotonic(self) -> float:
+        """For durations within this process. It is the time that `asyncio.sleep` counts in."""
+        return time.monotonic()
+
+    def unix(self) -> float:
+        """For times that are stored, and so read by other replicas."""
+        return time.time()
+
+    def micro_time(self) -> str:
+        """Now, with the six fractional digits that a Lease and an Event insist on."""
+        return self._formatted("%Y-%m-%dT%H:%M:%S.%fZ")
+
+    def timestamp(self) -> str:
+        """Now, in whole seconds, as Kubernetes writes every other time."""
+        return self._formatted("%Y-%m-%dT%H:%M:%SZ")
+
+    def _formatted(self, pattern: str) -> str:
+        return datetime.fromtimestamp(self.unix(), UTC).strftime(pattern)
+
+
+class Backoff:
+    """Delays that double up to a cap, with jitter so that replicas do not retry in step."""
+
+    def __init__(self, first: float, cap: float) -> None:
+        self._first, self._cap = first, cap
+        self._next = first
+
+    def delay(self) -> float:
+        delay, self._next = self._next, min(self._next * 2, self._cap)
+        return delay * random.uniform(0.5, 1)
+
+    def reset(self) -> None:
+        self._next = self._first
+
+
+class RateLimit:
+    """A token bucket that holds one second's worth. A rate of 0 is no limit."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
+        self._tokens = self._capacity = max(rate, 1)
+        self._updated = asyncio.get_running_loop().time()
+
+    async def take(self) -> None:
+        if self._rate:
+            # Going into debt is what queues callers in order.
+            self._tokens = self._refilled() - 1
+            if self._tokens < 0:
+                await asyncio.sleep(-self._tokens / self._rate)
+
+    async def take_spare(self) -> None:
+        """Take a token only from a full bucket, so that callers of `take` never wait for it."""
+        while self._rate and (missing := self._capacity - self._refilled()) > 0:  # noqa: ASYNC110
+            await asyncio.sleep(max(missing / self._rate, 0.001))
+        await self.take()
+
+    def _refilled(self) -> float:
+        now = asyncio.get_running_loop().time()
+        self._tokens = min(self._capacity, self._tokens + (now - self._updated) * self._rate)
+        self._updated = now
+        return self._tokens
+
+
+class Breather:
+    """Lets a long loop step aside now and then: reviews are waiting on the same event loop."""
+
+    # A review crosses the loop a few times, and up to a dozen tasks may each take a slice.
+    _SLICE = 0.002
+
+    def __init__(self) -> None:
+        self._resumed = time.monotonic()
+
+    async def __call__(self) -> None:
+        if time.monotonic() - self._resumed > self._SLICE:
+            await asyncio.sleep(0)
+            self._resumed = time.monotonic()
+
+
+class Share:
+    """A share of each pass of the event loop, for work that many tasks may want to do at once.
+
+    Without it, all who are ready would go before anything new is read from a socket.
+    """
+
+    _SLICE = 0.005
+
+    def __init__(self) -> None:
+        self._ends: float | None = None  # of this pass's slice, once someone has begun it
+        self._line: deque[object] = deque()
+
+    async def turn(self) -> None:
+        """Callers go on in the order in which they came."""
+        self._line.append(me := object())
+        try:
+            while self._line[0] is not me or self._is_spent():  # noqa: ASYNC110
+                await asyncio.sleep(0)
+        finally:
+            self._line.remove(me)
+        if self._ends is None:
+            self._ends = time.monotonic() + self._SLICE
+            asyncio.get_running_loop().call_soon(self._renew)
+
+    def _is_spent(self) -> bool:
+        return self._ends is not None and time.monotonic() > self._ends
+
+    def _renew(self) -> None:
+        self._ends = None

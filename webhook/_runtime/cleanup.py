@@ -1,0 +1,88 @@
+"""The means by which `nodeward uninstall` lets each feature remove what it has left."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from webhook._kube.client import JSON_PATCH, MERGE_PATCH, Client, Query
+from webhook._kube.errors import ApiError, NotFoundError
+from webhook._kube.listing import items
+from webhook._model import names
+from webhook._model.decoding import decoder
+from webhook._model.objects import Key
+from webhook._model.resources import NODES, Resource
+from webhook._model.wire import Metadata, WireObject
+from webhook._runtime.exclude_label import Owner, release
+
+_IN_FLIGHT = 8
+_decode = decoder(WireObject)
+
+
+@dataclass(kw_only=True)
+class Cleaner:
+    client: Client
+    namespace: str
+    dry_run: bool
+    delete_dns: bool
+    report: Callable[[str], None]
+    kept_dns_endpoints: list[Key] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+    async def find(
+        self,
+        resource: Resource,
+        selector: str = "",
+        where: Callable[[Metadata], object] = lambda _: True,
+    ) -> list[Metadata]:
+        query: Query = {"labelSelector": selector} if selector else {}
+        with contextlib.suppress(NotFoundError):  # no such CRD
+            listed = items(self.client, resource.path(), query)
+            return [found async for item in listed if where(found := _decode(item).metadata)]
+        return []
+
+    async def remove_annotations(self, resource: Resource, keys: Iterable[str]) -> None:
+        removed = dict.fromkeys(keys)
+        found = await self.find(
+            resource, where=lambda each: removed.keys() & (each.annotations or ())
+        )
+        remaining, patch = iter(found), {"metadata": {"annotations": removed}}
+
+        async def work() -> None:
+            for each in remaining:
+                await self._patch(resource, each.key, patch, MERGE_PATCH, "annotations removed")
+
+        await asyncio.gather(*(work() for _ in range(_IN_FLIGHT)))
+
+    async def release_nodes(self, owner: Owner) -> None:
+        outcome = f"{owner.name.lower()} label removed"
+        for node in await self.find(NODES, owner.selector):
+            await self._patch(NODES, node.key, release(node.uid, owner), JSON_PATCH, outcome)
+
+    async def delete(self, resource: Resource, key: Key, *, only_if_ours: bool = False) -> None:
+        found = await self.client.find(resource.path(*key))
+        if found is None or found["metadata"].get("deletionTimestamp"):
+            return
+        manager = found["metadata"].get("labels", {}).get(names.MANAGED_BY_LABEL)
+        if only_if_ours and manager != names.NAME:
+            return
+        if not self.dry_run:
+            with contextlib.suppress(NotFoundError):
+                await self.client.request("DELETE", resource.path(*key))
+        self._done(resource, key, "deleted")
+
+    async def _patch(
+        self, resource: Resource, key: Key, patch: object, content_type: str, outcome: str
+    ) -> None:
+        try:
+            if not self.dry_run:
+                path = resource.path(*key)
+                await self.client.request("PATCH", path, patch, content_type=content_type)
+            self._done(resource, key, outcome)
+        except NotFoundError:
+            pass
+        except ApiError as error:  # one object behind a policy must not stop the rest
+            self.failures.append(f"{resource.kind.lower()} {key}: {error}")
+
+    def _done(self, resource: Resource, key: Key, outcome: str) -> None:
+        self.report(f"{resource.kind.lower()} {key} {outcome}{' (dry run)' * self.dry_run}")
