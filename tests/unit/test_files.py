@@ -10,7 +10,7 @@ import yaml
 
 from tests.support.cli import run
 from tests.support.objects import endpoint_slice, hash_of, node, service
-from webhook._files import fitting
+from webhook._files import coercion
 from webhook._files.json import read_json
 from webhook._files.reading import MAX_FILE_BYTES
 from webhook._files.yaml import read_yaml
@@ -170,7 +170,7 @@ class Loose(WireObject):
 def loose(text):
     documents, rest = read_json(text.encode())
     [document] = [*documents, *read_yaml(rest, lambda _: None)]
-    return fitting.decode(document.body, Codec(Loose, lambda wire: wire))
+    return coercion.decode(document.body, Codec(Loose, lambda wire: wire))
 
 
 @pytest.mark.parametrize("start", ["{metadata: {name: 1}", '{"metadata": {"name": 1}'])
