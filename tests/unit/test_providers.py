@@ -350,4 +350,4 @@ def test_equal_selections_share_one_node_set():
         balancer({ALLOCATED: "red"}, name="red"),
         balancer(name="cilium", of_class=CILIUM),
     )
-    assert len(snapshot.pools) == 1
+    assert len(snapshot.groups) == 1

@@ -18,7 +18,7 @@ from tests.support.objects import (
 )
 from webhook._engine.backends import Backends
 from webhook._engine.judgement import Change, Judgement
-from webhook._engine.observers import Observer
+from webhook._engine.snapshot import Observer
 from webhook._model.objects import Key
 from webhook._rules.selectors import Selector
 

@@ -40,13 +40,13 @@ class Backends:
     about a minute after its node is deleted.
     """
 
-    __slots__ = ("_families", "_slices", "_stand_ins", "by_node", "hosts", "local")
+    __slots__ = ("_families", "_proxied_slices", "_slices", "by_node", "hosts", "local")
 
     def __init__(self, service: Service, slices: Iterable[EndpointSlice], index: NodeIndex) -> None:
         self.local = service.local
         self._families = service.ip_families or _FAMILIES
         self._slices: Counter[str] = Counter()  # by family
-        self._stand_ins = 0
+        self._proxied_slices = 0
         placed: dict[str, list[Endpoint]] = {}
         for each in slices:
             self._count(each, 1)
@@ -61,9 +61,9 @@ class Backends:
         return bool(self._slices)
 
     @property
-    def stand_in(self) -> bool:
+    def proxied(self) -> bool:
         """Whether a proxy on every node answers for it, so that its slice says nothing."""
-        return self._stand_ins > 0
+        return self._proxied_slices > 0
 
     def swap(self, old: EndpointSlice | None, new: EndpointSlice | None) -> Iterable[str]:
         """Take in a change to one slice. Returns the nodes to `locate` again."""
@@ -106,20 +106,20 @@ class Backends:
         """`candidates` are the selected nodes that have no reason of their own against them."""
         return hosts.best(candidates) if self.local else (candidates, _TIERS[0])
 
-    def serving(self, entrances: Bits, hosts: Hosts) -> Bits:
+    def serving(self, targets: Bits, hosts: Hosts) -> Bits:
         """`entrances` are the live nodes that the load balancer sends traffic to."""
-        if not self.local or self.stand_in:
-            return entrances if self.reachable(hosts) else 0
-        by_family = [entrances & working for _, working in self._by_family(hosts)]
+        if not self.local or self.proxied:
+            return targets if self.reachable(hosts) else 0
+        by_family = [targets & working for _, working in self._by_family(hosts)]
         return by_family[0] if len(by_family) == 1 else min(by_family, key=int.bit_count, default=0)
 
     def able(self, nodes: Bits) -> Bits:
         """Those of the nodes that are not ruled out by hosting no working endpoint."""
-        return nodes & self.hosts.any_working if self.local and not self.stand_in else nodes
+        return nodes & self.hosts.any_working if self.local and not self.proxied else nodes
 
     def reachable(self, hosts: Hosts, gone: Bits = 0) -> bool:
         """Whether any node could pass a request on to a working endpoint, in every family."""
-        if not self._slices or self.stand_in:
+        if not self._slices or self.proxied:
             return True
         nowhere = self._working_families(self.by_node.get("", ()))
         families = self._by_family(hosts)
@@ -127,7 +127,7 @@ class Backends:
 
     def _count(self, one: EndpointSlice, step: int) -> None:
         self._slices += Counter({one.family or self._families[0]: step})
-        self._stand_ins += step * one.stand_in
+        self._proxied_slices += step * one.proxied
 
     def _locate_all(self, index: NodeIndex) -> Hosts:
         """What `locate` would give for each node in turn, in a fraction of the time."""

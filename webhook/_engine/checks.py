@@ -154,7 +154,7 @@ def _cure(sets: Sets) -> str:
         return "add nodes that match its node selector, or widen the selector"
     if not backends.reachable(backends.hosts):
         return "get a Pod of it running and ready"
-    if sets.plan.local and (sets.candidates & sets.entrances).bit_count() >= minimum:
+    if sets.plan.local and (sets.candidates & sets.targets).bit_count() >= minimum:
         return "run ready Pods on more nodes, or restore the nodes that have them"
     return "uncordon, restore or add nodes"
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 from webhook._engine.nodes import NodeIndex
 from webhook._model.objects import CustomObject, Key
 from webhook._model.resources import Resource
-from webhook._providers.interface import Surroundings, UnreadableError
+from webhook._providers.interface import Cluster, UnreadableError
 from webhook._rules.policy import Problem
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ class ClusterFacts:
         self.from_files = False
         self._index = index
         self._objects: dict[Resource, dict[Key, CustomObject]] = {}
-        self._derived: dict[Callable[[Surroundings], Any], Any] = {}
+        self._derived: dict[Callable[[Cluster], Any], Any] = {}
         # Providers ask a few fixed questions about nodes. These are the answers that they got.
         self._answers: dict[tuple[Callable[[str], bool], str], bool] = {}
 
@@ -28,7 +28,7 @@ class ClusterFacts:
             raise UnreadableError(Problem("", message))
         return self._objects.get(resource, {}).values()
 
-    def derived(self, compute: Callable[[Surroundings], T]) -> T:
+    def derived(self, compute: Callable[[Cluster], T]) -> T:
         if compute not in self._derived:
             self._derived[compute] = compute(self)
         return cast("T", self._derived[compute])

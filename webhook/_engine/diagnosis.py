@@ -18,13 +18,13 @@ def why_empty(snapshot: Snapshot, sets: Sets, last_hosts: Sequence[str] = ()) ->
 
     `last_hosts` are nodes that had a Local Service's endpoints until now.
     """
-    if not sets.pool.selected:
+    if not sets.group.selected:
         return _why_none_selected(snapshot, sets)
     # Whatever else is true of the other nodes, only a host could have served.
     hosts = sets.backends.hosts.any_endpoint  # none, unless it is Local
     if sets.plan.local and not hosts and sets.candidates:
         return f"{_no_endpoint(last_hosts)} ({Reason.NO_LOCAL_ENDPOINT})"
-    closest = (hosts & sets.pool.selected) or hosts or sets.pool.selected
+    closest = (hosts & sets.group.selected) or hosts or sets.group.selected
     nodes = [snapshot.nodes[name] for name in sorted(snapshot.index.names(closest))]
 
     counts: Counter[Reason] = Counter()
@@ -40,16 +40,16 @@ def why_empty(snapshot: Snapshot, sets: Sets, last_hosts: Sequence[str] = ()) ->
 
 
 def why_not_serving(snapshot: Snapshot, sets: Sets, last_hosts: Sequence[str] = ()) -> str:
-    if not sets.pool.selected:
+    if not sets.group.selected:
         return _why_none_selected(snapshot, sets)
     backends = sets.backends
     working = backends.hosts.any_working
-    needs_hosts = backends.local and not backends.stand_in
+    needs_hosts = backends.local and not backends.proxied
     if not backends.reachable(backends.hosts) or (needs_hosts and not working):
         if working:
             return "it has no working endpoint in one of its address families"
         return _no_endpoint(last_hosts)
-    closest = NodeSet(snapshot.index, working if needs_hosts else sets.pool.selected)
+    closest = NodeSet(snapshot.index, working if needs_hosts else sets.group.selected)
     node = snapshot.nodes[min(closest)]
     cause = f"{node_phrase(node.name)} {why_node_is_not_serving(snapshot, sets, node)}"
     return f"{cause}, and no other node serves it" if len(closest) > 1 else cause
@@ -62,7 +62,7 @@ def why_node_is_not_serving(snapshot: Snapshot, sets: Sets, node: Node) -> str:
     if not node.alive:
         reason = Reason.NETWORK_UNAVAILABLE if node.ready else Reason.NOT_READY
         return describe(reason, node, snapshot.rules)
-    if marks := snapshot.index.standings[node.name].marks & sets.plan.selection.drops:
+    if marks := snapshot.index.states[node.name].marks & sets.plan.selection.drops:
         return describe_mark(min(marks))
     return "reaches no working endpoint"
 
@@ -76,7 +76,7 @@ def remarks(snapshot: Snapshot, service: Service, sets: Sets) -> Iterator[str]:
             "it has no node ports (allocateLoadBalancerNodePorts is false), so these nodes serve"
             " only a load balancer that needs none"
         )
-    if sets.backends.stand_in:
+    if sets.backends.proxied:
         yield "its endpoint is Cilium's dummy, so each node is assumed to answer for itself"
     nodes = [snapshot.nodes[name] for name in sorted(sets.selected)]
     if odd := next(filter(has_false_exclude_label, nodes), None):

@@ -11,7 +11,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from webhook._engine.filter_groups import Pool
+from webhook._engine.filter_groups import FilterGroup
 from webhook._engine.losses import can_move
 from webhook._engine.nodes import Bits
 from webhook._engine.serving_history import Settling
@@ -105,8 +105,8 @@ class Drains:
         examples: dict[str, Key] = {}
         for services, sets in self._served_through(excluded):
             if sets.plan.minimum.is_outage(sets.tally):
-                unlabelled = index.entrances(sets.plan.selection.drops - LABEL_MARKS)
-                needed = sets.backends.able(self._selected(sets.pool) & unlabelled & excluded)
+                unlabelled = index.targets(sets.plan.selection.drops - LABEL_MARKS)
+                needed = sets.backends.able(self._selected(sets.group) & unlabelled & excluded)
                 for name in index.names(needed):
                     votes[name] += len(services)
                     examples.setdefault(name, services[0])
@@ -118,12 +118,12 @@ class Drains:
         served = self._served_through(nodes)
         return sorted(key for keys, sets in served if not _heeds_label(sets) for key in keys)
 
-    def _selected(self, pool: Pool) -> Bits:
+    def _selected(self, group: FilterGroup) -> Bits:
         """The nodes that a pool would pick, were it not for their exclude label."""
-        if names.EXCLUDE_LABEL not in pool.keys:
-            return pool.selected
-        return pool.selected | self.snapshot.index.matching(
-            pool.nodes.ignoring(names.EXCLUDE_LABEL)
+        if names.EXCLUDE_LABEL not in group.keys:
+            return group.selected
+        return group.selected | self.snapshot.index.matching(
+            group.nodes.ignoring(names.EXCLUDE_LABEL)
         )
 
     def _unreadable_and_only_here(self, bit: Bits, staying: Bits) -> Key | None:
@@ -142,14 +142,14 @@ class Drains:
         """Services that fare alike and that these nodes could serve, with the sets of the first."""
         snapshot = self.snapshot
         nodes &= snapshot.index.alive
-        for pool in snapshot.pools:
-            if self._selected(pool) & nodes:
-                for cohort, services in pool.cohorts.items():
-                    if cohort.reachable:
+        for group in snapshot.groups:
+            if self._selected(group) & nodes:
+                for profile, services in group.by_profile.items():
+                    if profile.reachable:
                         yield services, snapshot.sets(services[0])
         for key in snapshot.local_on(snapshot.index.names(nodes)):
             sets = snapshot.sets(key)
-            if sets.backends.able(self._selected(sets.pool) & nodes):
+            if sets.backends.able(self._selected(sets.group) & nodes):
                 yield [key], sets
 
     def _outlook(
@@ -159,14 +159,14 @@ class Drains:
             return sets.backends.serving(nodes, sets.backends.hosts).bit_count()
 
         minimum, settling = sets.plan.minimum, self.settling
-        others = sets.entrances & staying
+        others = sets.targets & staying
         settled = serving(others & settling.settled(key, sets) if settling else others)
         if settled >= minimum.nodes:
             return Outlook.ENOUGH, ""
 
         has = f"Service {key} has {counted(settled, 'other settled node')}"
         short = f"{has}, below its minimum of {minimum.nodes}"
-        alive = self._selected(sets.pool) & sets.index.alive
+        alive = self._selected(sets.group) & sets.index.alive
         movable = sets.plan.local and self._is_known_to_move(key, sets, node)
         if patient:
             arriving, returning = serving(others), serving(others | (alive & out_by_us))
@@ -202,7 +202,7 @@ class Drains:
 def _heeds_label(sets: Sets) -> bool:
     """A selector on the label does too. That is how Cilium is made to follow it."""
     drops = sets.plan.selection.drops
-    return not LABEL_MARKS.isdisjoint(drops) or names.EXCLUDE_LABEL in sets.pool.keys
+    return not LABEL_MARKS.isdisjoint(drops) or names.EXCLUDE_LABEL in sets.group.keys
 
 
 def progress(snapshot: Snapshot, node: Node, *, enforce: bool) -> str | None:

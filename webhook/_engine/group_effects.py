@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec import Struct
 
-from webhook._engine.filter_groups import Pool, Pools
+from webhook._engine.filter_groups import FilterGroup, FilterGroups
 from webhook._engine.nodes import Bits
-from webhook._engine.overlay import Scene
+from webhook._engine.overlay import OverlaidIndex
 from webhook._model.objects import Key
 from webhook._rules.reasons import Marks
 from webhook._rules.risk import Effect, Tally
@@ -36,29 +36,29 @@ class _Step(Struct, frozen=True, gc=False):
 _UNREACHABLE = _Step(0)
 
 
-def cohort_effects(
-    pools: Iterable[Pool],
-    before: Scene,
-    after: Scene,
+def group_effects(
+    groups: Iterable[FilterGroup],
+    before: OverlaidIndex,
+    after: OverlaidIndex,
     changed: Bits,
     apart: Collection[Key],
     only_declared: bool,
 ) -> Iterator[Effect]:
     """For the Services that are not Local, but for those that were judged `apart`."""
-    for (was, now), alike in _by_picks(pools, before, after, changed).items():
+    for (was, now), alike in _by_picks(groups, before, after, changed).items():
         eligible = _Step.of(was, before.available, now, after.available)
         by_drops: dict[Marks, _Step] = {}
-        for pool in alike:
-            selected = before.selected(pool) if before.relabelled else pool.selected
+        for group in alike:
+            selected = before.selected(group) if before.relabelled else group.selected
             # Counting a set costs five times as much as comparing it, and most here are equal.
             counted = selected & eligible.among
             count = size = counted.bit_count()
-            for (drops, minimum, reachable), services in pool.cohorts.items():
+            for (drops, minimum, reachable), services in group.by_profile.items():
                 if only_declared and not minimum.declared:
                     continue
                 serving = by_drops.get(drops) if reachable else _UNREACHABLE
                 if serving is None:
-                    serving = _Step.of(was, before.entrances(drops), now, after.entrances(drops))
+                    serving = _Step.of(was, before.targets(drops), now, after.targets(drops))
                     by_drops[drops] = serving
                 if not (eligible.differs or serving.differs):
                     continue
@@ -70,14 +70,14 @@ def cohort_effects(
 
 
 def _by_picks(
-    pools: Iterable[Pool], before: Scene, after: Scene, changed: Bits
-) -> dict[tuple[Bits, Bits], list[Pool]]:
+    groups: Iterable[FilterGroup], before: OverlaidIndex, after: OverlaidIndex, changed: Bits
+) -> dict[tuple[Bits, Bits], list[FilterGroup]]:
     """The pools, by which of the changed nodes they pick before and after. Some must."""
     relabelled = before.relabelled or after.relabelled
-    if isinstance(pools, Pools) and changed.bit_count() == 1 and not relabelled:
-        return {(changed, changed): pools.selecting(changed)}
-    found: dict[tuple[Bits, Bits], list[Pool]] = {}
-    for pool in pools:
-        if any(picks := (before.selected(pool) & changed, after.selected(pool) & changed)):
-            found.setdefault(picks, []).append(pool)
+    if isinstance(groups, FilterGroups) and changed.bit_count() == 1 and not relabelled:
+        return {(changed, changed): groups.selecting(changed)}
+    found: dict[tuple[Bits, Bits], list[FilterGroup]] = {}
+    for group in groups:
+        if any(picks := (before.selected(group) & changed, after.selected(group) & changed)):
+            found.setdefault(picks, []).append(group)
     return found

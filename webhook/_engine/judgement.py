@@ -6,11 +6,11 @@ from types import MappingProxyType
 from msgspec import Struct
 
 from webhook._engine.backends import Hosts
-from webhook._engine.filter_groups import Pool
-from webhook._engine.group_effects import cohort_effects
-from webhook._engine.losses import Doubt, Losses, Remains, can_move
+from webhook._engine.filter_groups import FilterGroup
+from webhook._engine.group_effects import group_effects
+from webhook._engine.losses import Doubt, EndpointsLeft, Losses, can_move
 from webhook._engine.nodes import Bits
-from webhook._engine.overlay import Overlay, Scene
+from webhook._engine.overlay import OverlaidIndex, Overlay
 from webhook._engine.plans import Unreadable
 from webhook._engine.sets import Sets
 from webhook._engine.snapshot import Snapshot
@@ -41,7 +41,7 @@ def can_matter(snapshot: Snapshot, old: Node, new: Node | None) -> bool:
     return (
         new is None
         or old.labels != new.labels
-        or snapshot.standing(old) != snapshot.standing(new)
+        or snapshot.node_state(old) != snapshot.node_state(new)
         or not evicting_taints(new) <= set(old.taints)
     )
 
@@ -65,24 +65,24 @@ class Judgement:
         assuming: Overlay = _NOTHING,
         worst_case: bool = False,
         only_declared: bool = False,
-        only_pools: Collection[Pool] | None = None,
+        only_groups: Collection[FilterGroup] | None = None,
     ) -> None:
         self._only_declared = only_declared
         self._snapshot, self._change, self._assuming = snapshot, change, assuming
         self._bits = _bits(snapshot, [*assuming, *change.after])
         self._changed: Bits = sum(self._bits[name] for name in change.after)
-        self._before = Scene(snapshot, {**assuming, **change.before}, self._bits)
-        self._after = Scene(snapshot, {**assuming, **change.after}, self._bits)
+        self._before = OverlaidIndex(snapshot, {**assuming, **change.before}, self._bits)
+        self._after = OverlaidIndex(snapshot, {**assuming, **change.after}, self._bits)
         self._taken_already = self._assumed_losses()
         losses = self._losses(worst_case)
         self.doubts: Collection[Doubt] = losses.doubts
-        self.taken: Remains = losses.remains  # the Services that lose endpoints to this change
+        self.taken: EndpointsLeft = losses.left  # the Services that lose endpoints to this change
         # One for every Service whose eligible or serving set would change.
         self.effects: list[Effect] = []
         apart = self._judge_singly()
-        pools = snapshot.pools if only_pools is None else only_pools
-        self.effects += cohort_effects(
-            pools, self._before, self._after, self._changed, apart, only_declared
+        groups = snapshot.groups if only_groups is None else only_groups
+        self.effects += group_effects(
+            groups, self._before, self._after, self._changed, apart, only_declared
         )
 
     @property
@@ -121,7 +121,7 @@ class Judgement:
                     and view.sets.plan.local
                     and view.service.pod_selector
                     and not view.sets.backends.has_slices
-                    and self._before.selected(view.sets.pool) & harmed
+                    and self._before.selected(view.sets.group) & harmed
                 ):
                     causes[key] = "it is Local, and has no EndpointSlice"
         return causes
@@ -131,7 +131,7 @@ class Judgement:
         change, harmed = self._change, 0
         for name, old in change.before.items():
             new = change.after[name]
-            was, now = self._snapshot.standing(old), self._snapshot.standing(new)
+            was, now = self._snapshot.node_state(old), self._snapshot.node_state(new)
             if old and (
                 new is None
                 or change.drained
@@ -144,7 +144,7 @@ class Judgement:
                 harmed |= self._bits[name]
         return harmed
 
-    def _assumed_losses(self) -> Remains:
+    def _assumed_losses(self) -> EndpointsLeft:
         if not self._assuming:
             return {}
         losses = Losses(self._snapshot, worst_case=False)
@@ -152,7 +152,7 @@ class Judgement:
             stored = self._snapshot.nodes.get(name)
             if node and stored and name not in self._change.after:
                 losses.follow(stored, node)
-        return losses.remains
+        return losses.left
 
     def _losses(self, worst_case: bool) -> Losses:
         change, losses = self._change, Losses(self._snapshot, worst_case=worst_case)
@@ -199,10 +199,10 @@ class Judgement:
         return apart
 
     def _hosts(
-        self, key: Key, sets: Sets, hosts: Hosts, remains: Remains, unknown: Sequence[str]
+        self, key: Key, sets: Sets, hosts: Hosts, left: EndpointsLeft, unknown: Sequence[str]
     ) -> Hosts:
         placed = {name: sets.backends.by_node.get(name, ()) for name in unknown}
-        for name, endpoints in {**placed, **remains.get(key, {})}.items():
+        for name, endpoints in {**placed, **left.get(key, {})}.items():
             bit = self._bits.get(name) or self._snapshot.index.bit(name)
             hosts = sets.backends.placing(hosts, bit, endpoints)
         return hosts
@@ -213,19 +213,21 @@ def remedy(snapshot: Snapshot, service: Key, node: Node, effect: Effect) -> str:
     sets = snapshot.sets(service)
     # A Service that is not Local is short of Pods only if it has other nodes that would serve.
     short_of_pods = sets.plan.local or (
-        not effect.after.serving and sets.entrances & ~snapshot.index.bit(node.name)
+        not effect.after.serving and sets.targets & ~snapshot.index.bit(node.name)
     )
     if short_of_pods and can_move(snapshot, service, node):
         return "add a replica on another node"
     return "add or restore a node"
 
 
-def _sets(sets: Sets, scene: Scene, hosts: Hosts, reachable: bool) -> tuple[Bits, Bits, Tier]:
+def _sets(
+    sets: Sets, nodes: OverlaidIndex, hosts: Hosts, reachable: bool
+) -> tuple[Bits, Bits, Tier]:
     """The eligible nodes, the serving ones, and the tier of the former."""
-    backends, selected = sets.backends, scene.selected(sets.pool)
-    eligible, tier = backends.eligible(selected & scene.available, hosts)
-    entrances = selected & scene.entrances(sets.plan.selection.drops)
-    return eligible, backends.serving(entrances, hosts) if reachable else 0, tier
+    backends, selected = sets.backends, nodes.selected(sets.group)
+    eligible, tier = backends.eligible(selected & nodes.available, hosts)
+    targets = selected & nodes.targets(sets.plan.selection.drops)
+    return eligible, backends.serving(targets, hosts) if reachable else 0, tier
 
 
 def _tally(eligible: Bits, serving: Bits, tier: Tier) -> Tally:

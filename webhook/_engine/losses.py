@@ -13,7 +13,7 @@ from webhook._model.resources import DAEMON_SETS
 from webhook._rules import daemon_sets
 
 # By Service and then by node, the endpoints that are left where some are taken.
-Remains = dict[Key, dict[str, Sequence[Endpoint]]]
+EndpointsLeft = dict[Key, dict[str, Sequence[Endpoint]]]
 
 
 class Doubt(Enum):
@@ -25,14 +25,14 @@ class Doubt(Enum):
 
 class Losses:
     def __init__(self, snapshot: Snapshot, *, worst_case: bool) -> None:
-        self.remains: Remains = {}
+        self.left: EndpointsLeft = {}
         self.doubts: set[Doubt] = set()
         self._swept: set[Key] = set()
         self._snapshot, self._worst_case = snapshot, worst_case
 
     def empty(self, node: str) -> None:
         for key in self._snapshot.hosted[node]:
-            self.remains.setdefault(key, {})[node] = ()
+            self.left.setdefault(key, {})[node] = ()
 
     def evict(self, node: str, pod: Key) -> None:
         for key in self._snapshot.hosted[node]:
@@ -79,11 +79,11 @@ class Losses:
 
     def _left(self, key: Key, node: str) -> Sequence[Endpoint]:
         stored = self._snapshot.sets(key).backends.by_node[node]
-        return self.remains.get(key, {}).get(node, stored)
+        return self.left.get(key, {}).get(node, stored)
 
     def _keep(self, key: Key, node: str, endpoints: Sequence[Endpoint]) -> None:
         if len(endpoints) < len(self._left(key, node)):
-            self.remains.setdefault(key, {})[node] = endpoints
+            self.left.setdefault(key, {})[node] = endpoints
 
 
 def owner_of(snapshot: Snapshot, service: Key, endpoint: Endpoint, node: Node) -> DaemonSet | None:

@@ -36,7 +36,7 @@ _FEW = 32  # so few nodes are quicker to pick out one by one than by a walk over
 _DIGITS_AS_BYTES = bytes.maketrans(b"01", b"\0\1")
 
 
-class Standing(Struct, frozen=True, gc=False):
+class NodeState(Struct, frozen=True, gc=False):
     """What a node is to every Service that selects it."""
 
     member: bool = False
@@ -46,13 +46,13 @@ class Standing(Struct, frozen=True, gc=False):
     removing: bool = False  # it has a removal taint, whether or not that is a reason
 
     @classmethod
-    def of(cls, node: Node, reasons: tuple[Reason, ...], rules: RuleSettings) -> "Standing":
+    def of(cls, node: Node, reasons: tuple[Reason, ...], rules: RuleSettings) -> "NodeState":
         removing = bool(node.taints and taints_among(node, rules.removal_taints))
         member = ENDS_MEMBERSHIP.isdisjoint(reasons)
         return cls(member, not reasons, node.alive, marks_of(node), removing)
 
 
-GONE = Standing()
+GONE = NodeState()
 
 
 class NodeIndex:
@@ -63,7 +63,7 @@ class NodeIndex:
         self.alive: Bits = 0
         self.removing: Bits = 0
         self.marked = dict.fromkeys(Mark, 0)
-        self.standings: dict[str, Standing] = {}
+        self.states: dict[str, NodeState] = {}
         self.schemes: Counter[str] = Counter()  # of the nodes' provider IDs
         self.labelled: dict[str, dict[str, Bits]] = {}  # by key, and then by value
         self._slots: dict[str, int] = {}
@@ -72,7 +72,7 @@ class NodeIndex:
         self._names: list[str] = []
         self._lines: list[str] = []
         self.hash = functools.lru_cache(maxsize=4096)(self._hash)
-        self.entrances = functools.cache(self._entrances)
+        self.targets = functools.cache(self._targets)
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -93,7 +93,7 @@ class NodeIndex:
     def matching(self, nodes: NodeFilter) -> Bits:
         return _union(map(self._matching, nodes.selectors))
 
-    def replace(self, name: str, old: Node | None, new: Node | None, standing: Standing) -> None:
+    def replace(self, name: str, old: Node | None, new: Node | None, node_state: NodeState) -> None:
         if old is None:
             self._slots[name] = self._take_slot(name)
         slot = self._slots[name]
@@ -102,25 +102,25 @@ class NodeIndex:
         self.schemes -= Counter([_scheme(old)] if old else [])
         self.schemes += Counter([_scheme(new)] if new else [])
         self.everyone = with_bit(self.everyone, bit, new is not None)
-        self.members = with_bit(self.members, bit, standing.member)
-        self.available = with_bit(self.available, bit, standing.available)
-        self.alive = with_bit(self.alive, bit, standing.alive)
-        self.removing = with_bit(self.removing, bit, standing.removing)
-        for mark in standing.marks ^ self.standings.get(name, GONE).marks:
+        self.members = with_bit(self.members, bit, node_state.member)
+        self.available = with_bit(self.available, bit, node_state.available)
+        self.alive = with_bit(self.alive, bit, node_state.alive)
+        self.removing = with_bit(self.removing, bit, node_state.removing)
+        for mark in node_state.marks ^ self.states.get(name, GONE).marks:
             self.marked[mark] ^= bit
-        self.entrances.cache_clear()
+        self.targets.cache_clear()
 
         line = hash_line(new) if new else ""
         if line != self._lines[slot]:
             self._lines[slot] = line
             self.hash.cache_clear()
         if new:
-            self.standings[name] = standing
+            self.states[name] = node_state
         else:
-            del self.standings[name]
+            del self.states[name]
             self._free.append(self._slots.pop(name))
 
-    def _entrances(self, drops: Marks) -> Bits:
+    def _targets(self, drops: Marks) -> Bits:
         """The live nodes that a load balancer keeps, if it drops those with these marks."""
         return self.alive & ~_union(self.marked[mark] for mark in drops)
 

@@ -5,14 +5,18 @@ from msgspec.structs import replace
 
 from webhook._model import names
 from webhook._model.objects import LOAD_BALANCER, NODE_PORT, Service
-from webhook._providers.catalog import PROVIDERS
+from webhook._providers.catalog import (
+    PROVIDERS,
+    SHARED_ANNOTATIONS,
+    goes_straight_to_pods,
+    shared_selectors,
+)
 from webhook._providers.interface import (
+    Cluster,
     Selection,
-    Surroundings,
     UnreadableError,
     annotated_selector,
 )
-from webhook._providers.shared import SHARED_ANNOTATIONS, goes_straight_to_pods, shared_selectors
 from webhook._rules.policy import DnsRequest, Policy, Problem
 from webhook._rules.risk import Minimum
 from webhook._rules.selectors import NodeFilter
@@ -75,7 +79,7 @@ def trimmed(service: Service) -> Service:
     return service if len(kept) == len(service.annotations) else replace(service, annotations=kept)
 
 
-def resolve(service: Service, policy: Policy, rules: RuleSettings, cluster: Surroundings) -> Plan:
+def resolve(service: Service, policy: Policy, rules: RuleSettings, cluster: Cluster) -> Plan:
     problems = policy.problems
     if policy.ignored:
         return Ignored("it is ignored, by annotation or by class", True, problems)
@@ -139,7 +143,7 @@ def released_addresses(old: Service, new: Service, plan: Plan) -> list[str]:
 
 
 def _choose_provider(
-    service: Service, annotated: str, rules: RuleSettings, cluster: Surroundings
+    service: Service, annotated: str, rules: RuleSettings, cluster: Cluster
 ) -> tuple[str, str]:
     if annotated:
         return annotated, f"{names.PROVIDER} says so"

@@ -7,9 +7,8 @@ for one that leaves. The snapshot knows only the present. This observer keeps th
 from collections.abc import Callable, Collection
 
 from webhook._engine.nodes import Bits
-from webhook._engine.observers import Observer
 from webhook._engine.sets import Sets, View
-from webhook._engine.snapshot import Snapshot
+from webhook._engine.snapshot import Observer, Snapshot
 from webhook._model.objects import Key, Node
 from webhook._rules.reasons import Marks
 from webhook._rules.selectors import NodeFilter
@@ -92,7 +91,7 @@ class Settling(Observer):
             self._update_local(key, self._snapshot.sets(key))
 
     def service_changed(self, key: Key, old: View | None, new: View | None) -> None:
-        if old and old.sets and old.sets.plan.nodes not in self._snapshot.pools:
+        if old and old.sets and old.sets.plan.nodes not in self._snapshot.groups:
             self._shared.pop(old.sets.plan.nodes, None)
         sets = new.sets if new else None
         if sets and sets.plan.local:
@@ -107,12 +106,12 @@ class Settling(Observer):
 
     def _update_shared(self, nodes: NodeFilter, drops: Marks) -> None:
         snapshot = self._snapshot
-        entrances = snapshot.pools.of(nodes).selected & snapshot.index.entrances(drops)
-        self._shared[nodes][drops].update(entrances, self._now(), self._delay)
+        targets = snapshot.groups.of(nodes).selected & snapshot.index.targets(drops)
+        self._shared[nodes][drops].update(targets, self._now(), self._delay)
 
     def _update_local(self, key: Key, sets: Sets) -> None:
         history, now = self._local[key], self._now()
-        history.tenure.update(sets.backends.able(sets.entrances), now, self._delay)
+        history.tenure.update(sets.backends.able(sets.targets), now, self._delay)
         hosts = sets.backends.hosts.any_working.bit_count()
         if hosts < history.hosts:
             recent = now - REPLACEMENT_WINDOW

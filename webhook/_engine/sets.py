@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from webhook._engine.backends import Backends
-from webhook._engine.filter_groups import Cohort, Pool
+from webhook._engine.filter_groups import FilterGroup, Profile
 from webhook._engine.nodes import Bits, NodeIndex, NodeSet
 from webhook._engine.plans import Covered, Ignored, Plan
 from webhook._model.objects import Service, Stamp
@@ -17,35 +17,35 @@ class Sets:
     """A covered Service's three node sets. They follow the snapshot as it changes."""
 
     plan: Covered
-    pool: Pool
+    group: FilterGroup
     backends: Backends
     index: NodeIndex
 
     @property
     def selected(self) -> NodeSet:
-        return NodeSet(self.index, self.pool.selected)
+        return NodeSet(self.index, self.group.selected)
 
     @property
     def members(self) -> NodeSet:
-        return NodeSet(self.index, self.pool.selected & self.index.members)
+        return NodeSet(self.index, self.group.selected & self.index.members)
 
     @property
     def candidates(self) -> Bits:
         """The members with no reason of their own. A Service that is not Local takes them all."""
-        return self.pool.selected & self.index.available
+        return self.group.selected & self.index.available
 
     @property
     def eligible(self) -> NodeSet:
         return NodeSet(self.index, self.backends.eligible(self.candidates, self.backends.hosts)[0])
 
     @property
-    def entrances(self) -> Bits:
+    def targets(self) -> Bits:
         """The live nodes that its load balancer sends traffic to, endpoints or not."""
-        return self.pool.selected & self.index.entrances(self.plan.selection.drops)
+        return self.group.selected & self.index.targets(self.plan.selection.drops)
 
     @property
     def serving(self) -> NodeSet:
-        return NodeSet(self.index, self.backends.serving(self.entrances, self.backends.hosts))
+        return NodeSet(self.index, self.backends.serving(self.targets, self.backends.hosts))
 
     @property
     def tally(self) -> Tally:
@@ -53,12 +53,12 @@ class Sets:
         return Tally(eligible.bit_count(), len(self.serving), tier)
 
     @property
-    def cohort(self) -> Cohort | None:
+    def profile(self) -> Profile | None:
         """None for a Local Service, which fares like no other."""
         if self.plan.local:
             return None
         reachable = self.backends.reachable(self.backends.hosts)
-        return Cohort(self.plan.selection.drops, self.plan.minimum, reachable)
+        return Profile(self.plan.selection.drops, self.plan.minimum, reachable)
 
     @property
     def used_though_not_eligible(self) -> NodeSet:

@@ -1,16 +1,15 @@
 """The snapshot: objects in, node sets out, at a cost that follows the change, not the cluster."""
 
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from webhook._engine.backends import Backends
 from webhook._engine.cluster_facts import ClusterFacts
-from webhook._engine.filter_groups import Pool, Pools
+from webhook._engine.filter_groups import FilterGroup, FilterGroups
 from webhook._engine.index import Index
-from webhook._engine.nodes import GONE, NodeIndex, Standing
-from webhook._engine.observers import Observer, Observers
+from webhook._engine.nodes import GONE, NodeIndex, NodeState
 from webhook._engine.plans import Covered, Plan, Unreadable, resolve, trimmed
 from webhook._engine.sets import Sets, View
 from webhook._model import resources
@@ -32,6 +31,23 @@ from webhook._rules.reasons import Reason, node_reasons
 from webhook._rules.settings import RuleSettings
 
 
+class Observer:
+    """Told of each change after the snapshot has taken it in."""
+
+    def node_changed(self, old: Node | None, new: Node | None) -> None:
+        """A node came, went, or changed in a field of the model. Never called for a heartbeat."""
+
+    def service_changed(self, key: Key, old: View | None, new: View | None) -> None:
+        """A Service came, went, or has a new version or a new plan."""
+
+    def sets_changed(self, services: Collection[Key]) -> None:
+        """One change to a node or an EndpointSlice touched the node sets of these Services."""
+
+    def failed(self, error: Exception) -> None:
+        """One of the methods above raised. Unless this raises too, the others are still told."""
+        raise error
+
+
 class Snapshot:
     def __init__(self, rules: RuleSettings) -> None:
         self.rules = rules
@@ -41,18 +57,23 @@ class Snapshot:
         self.daemon_sets: dict[str, dict[str, DaemonSet]] = {}  # by namespace, and then by name
         self.index = NodeIndex()
         self.facts = ClusterFacts(self.index)
-        self.pools = Pools(self.index)
+        self.groups = FilterGroups(self.index)
         self.hosted: Index[str, Key] = Index()  # node -> covered Services with an endpoint there
         self.local: set[Key] = set()  # the Services with sets that are Local
-        self.stand_ins: set[Key] = set()  # Services that a proxy on every node answers for
+        self.proxied: set[Key] = set()  # Services that a proxy on every node answers for
         self.unreadable: set[Key] = set()  # Services whose nodes cannot be worked out
         self.dns_requests: Index[str, Key] = Index()  # DNS name -> Services that ask for it
         self._graced: set[str] = set()
         self._slices_by_service: Index[Key, Key] = Index()
-        self._observers = Observers()
+        self._observers: list[Observer] = []
 
-    def observed_by(self, observer: Observer) -> AbstractContextManager[None]:
-        return self._observers.including(observer)
+    @contextmanager
+    def observed_by(self, observer: Observer) -> Iterator[None]:
+        self._observers.append(observer)
+        try:
+            yield
+        finally:
+            self._observers.remove(observer)
 
     def put(self, new: Object) -> None:
         if isinstance(new, Node):
@@ -105,31 +126,31 @@ class Snapshot:
         graced = node.name in self._graced and self.nodes[node.name].uid == node.uid
         return node_reasons(node, self.rules, graced=graced)
 
-    def standing(self, node: Node | None) -> Standing:
-        return Standing.of(node, self.node_reasons(node), self.rules) if node else GONE
+    def node_state(self, node: Node | None) -> NodeState:
+        return NodeState.of(node, self.node_reasons(node), self.rules) if node else GONE
 
     def _change_node(self, name: str, new: Node | None, *, graced: bool) -> None:
-        old, was = self.nodes.get(name), self.index.standings.get(name, GONE)
+        old, was = self.nodes.get(name), self.index.states.get(name, GONE)
         # Only observers need this, and while a snapshot is being filled there are none.
-        was_in = set(self.pools.selecting(self.index.bit(name)) if self._observers else ())
+        was_in = set(self.groups.selecting(self.index.bit(name)) if self._observers else ())
         (self._graced.add if graced else self._graced.discard)(name)
         if new:
             self.nodes[name] = new
         else:
             del self.nodes[name]
             self._locate(name, exists=False)
-        self.index.replace(name, old, new, self.standing(new))
+        self.index.replace(name, old, new, self.node_state(new))
         if old is None:
             self._locate(name, exists=True)
         relabelled = changed_labels(old, new) if old and new else None
         if relabelled is None or relabelled:
-            self.pools.select_again(relabelled)
+            self.groups.select_again(relabelled)
         if self.facts.nodes_made_a_difference():
             self._resolve_again()
 
         if self._observers:
             touched = self._touched(name, old, was, was_in)
-            self._observers.tell(lambda observer: observer.node_changed(old, new))
+            self._notify(lambda observer: observer.node_changed(old, new))
             self._announce(touched)
 
     def _locate(self, name: str, *, exists: bool) -> None:
@@ -137,10 +158,12 @@ class Snapshot:
             with self._changing_backends(key) as backends:
                 backends.locate(name, self.index.bit(name), exists=exists)
 
-    def _touched(self, name: str, old: Node | None, was: Standing, was_in: set[Pool]) -> set[Key]:
+    def _touched(
+        self, name: str, old: Node | None, was: NodeState, was_in: set[FilterGroup]
+    ) -> set[Key]:
         """The Services whose sets may differ after a change to one node."""
-        new, now = self.nodes.get(name), self.index.standings.get(name, GONE)
-        now_in = set(self.pools.selecting(self.index.bit(name)))
+        new, now = self.nodes.get(name), self.index.states.get(name, GONE)
+        now_in = set(self.groups.selecting(self.index.bit(name)))
         # An address can change from internal to external without moving the hash. DNS cares.
         same_addresses = (
             old is not None
@@ -148,13 +171,13 @@ class Snapshot:
             and (old.internal_ips, old.external_ips) == (new.internal_ips, new.external_ips)
         )
         if same_addresses and was == now:
-            pools, touched = was_in ^ now_in, set()
+            groups, touched = was_in ^ now_in, set()
         else:
-            pools, touched = was_in | now_in, self.stand_ins.union(self.hosted[name])
-        for pool in pools:
-            touched.update(*pool.cohorts.values())
-        for pool in was_in ^ now_in if same_addresses and was.member == now.member else pools:
-            touched |= pool.local
+            groups, touched = was_in | now_in, self.proxied.union(self.hosted[name])
+        for group in groups:
+            touched.update(*group.by_profile.values())
+        for group in was_in ^ now_in if same_addresses and was.member == now.member else groups:
+            touched |= group.local
         return touched
 
     # Services
@@ -189,7 +212,7 @@ class Snapshot:
 
     def local_on(self, nodes: Iterable[str]) -> set[Key]:
         """The Local Services that these nodes could answer for."""
-        return self.stand_ins.union(*map(self.hosted.__getitem__, nodes)) & self.local
+        return self.proxied.union(*map(self.hosted.__getitem__, nodes)) & self.local
 
     def slices_of(self, service: Key) -> list[EndpointSlice]:
         return [self.slices[key] for key in self._slices_by_service[service]]
@@ -203,15 +226,15 @@ class Snapshot:
             return
         if old and service.is_restamped(old.service):
             self.services[service.key] = new = View(service, old.policy, old.plan, old.sets)
-            self._observers.tell(lambda observer: observer.service_changed(service.key, old, new))
+            self._notify(lambda observer: observer.service_changed(service.key, old, new))
         else:
             self._change_service(service.key, self.evaluate(service))
 
     def _view(self, service: Service, policy: Policy, plan: Plan) -> View:
         if not isinstance(plan, Covered):
             return View(service, policy, plan, None)
-        pool = self.pools.of(plan.nodes)
-        return View(service, policy, plan, Sets(plan, pool, self._backends(service), self.index))
+        group = self.groups.of(plan.nodes)
+        return View(service, policy, plan, Sets(plan, group, self._backends(service), self.index))
 
     def _backends(self, service: Service) -> Backends:
         old = self.services.get(service.key)
@@ -242,19 +265,19 @@ class Snapshot:
         if not (old_sets and new_sets and old_sets.backends is new_sets.backends):
             self.hosted.remove(old_sets.backends.by_node if old_sets else (), key)
             self.hosted.add(new_sets.backends.by_node if new_sets else (), key)
-            self._note_stand_in(key, new_sets.backends if new_sets else None)
+            self._note_proxied(key, new_sets.backends if new_sets else None)
         if old_sets:
-            old_sets.pool.remove(key, old_sets.cohort)
+            old_sets.group.remove(key, old_sets.profile)
         if new_sets:
-            self.pools.add(new_sets.pool)
-            new_sets.pool.add(key, new_sets.cohort)
+            self.groups.add(new_sets.group)
+            new_sets.group.add(key, new_sets.profile)
         if old_sets:
-            self.pools.drop_if_unused(old_sets.pool)
+            self.groups.drop_if_unused(old_sets.group)
         if new:
             self.services[key] = new
         else:
             del self.services[key]
-        self._observers.tell(lambda observer: observer.service_changed(key, old, new))
+        self._notify(lambda observer: observer.service_changed(key, old, new))
 
     # EndpointSlices
 
@@ -285,24 +308,31 @@ class Snapshot:
             for name in backends.swap(old, new):
                 backends.locate(name, self.index.bit(name))
                 (self.hosted.add if name in backends.by_node else self.hosted.remove)([name], owner)
-        self._note_stand_in(owner, backends)
+        self._note_proxied(owner, backends)
 
     @contextmanager
     def _changing_backends(self, key: Key) -> Iterator[Backends]:
         """A Service changes cohort when it gains its first working endpoint, or loses its last."""
         sets = self.sets(key)
-        before = sets.cohort
+        before = sets.profile
         yield sets.backends
-        if (after := sets.cohort) != before:
-            sets.pool.remove(key, before)
-            sets.pool.add(key, after)
+        if (after := sets.profile) != before:
+            sets.group.remove(key, before)
+            sets.group.add(key, after)
 
-    def _note_stand_in(self, key: Key, backends: Backends | None) -> None:
-        (self.stand_ins.add if backends and backends.stand_in else self.stand_ins.discard)(key)
+    def _note_proxied(self, key: Key, backends: Backends | None) -> None:
+        (self.proxied.add if backends and backends.proxied else self.proxied.discard)(key)
 
     def _announce(self, services: Collection[Key]) -> None:
         if services:
-            self._observers.tell(lambda observer: observer.sets_changed(services))
+            self._notify(lambda observer: observer.sets_changed(services))
+
+    def _notify(self, call: Callable[[Observer], None]) -> None:
+        for observer in self._observers:
+            try:
+                call(observer)
+            except Exception as error:
+                observer.failed(error)
 
 
 def changed_labels(old: Node, new: Node) -> Collection[str]:
@@ -317,7 +347,7 @@ def _outline(sets: Sets) -> object:
     if sets.plan.local and sets.plan.dns:  # each record looks at its own family's endpoints
         placed = {(e.node, e.family, e.tier) for each in backends.by_node.values() for e in each}
         return backends.hosts, sets.serving.bits, placed
-    return sets.cohort or (backends.hosts, sets.serving.bits)
+    return sets.profile or (backends.hosts, sets.serving.bits)
 
 
 def _dns_names(view: View | None) -> Iterable[str]:

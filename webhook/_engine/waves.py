@@ -46,10 +46,10 @@ def _needs(sets: Sets, cordon_counts: bool) -> Iterator[tuple[Bits, int]]:
     hosts, needed = backends.hosts, min(minimum, tally.serving)
     for family, working in enumerate(hosts.working):
         others = tuple(0 if each == family else bits for each, bits in enumerate(hosts.working))
-        if backends.serving(sets.entrances, hosts._replace(working=others)):
+        if backends.serving(sets.targets, hosts._replace(working=others)):
             continue  # it is served with no endpoint of this address family on any node
         if backends.local:
-            yield sets.entrances & working, needed
+            yield sets.targets & working, needed
         else:
             yield working, min(needed, 1)
 

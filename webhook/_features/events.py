@@ -186,10 +186,10 @@ class _TransitionController(Controller[Key]):
     def _diagnose(
         self, why: Callable[[Snapshot, Sets, tuple[str, ...]], str], sets: Sets, told: _Told
     ) -> str:
-        cohort = sets.cohort
-        if cohort is None or not cohort.reachable:
+        profile = sets.profile
+        if profile is None or not profile.reachable:
             return why(self.snapshot, sets, told.hosts)
-        shared = why, sets.pool, cohort.drops
+        shared = why, sets.group, profile.drops
         if shared not in self._diagnoses:
             self._diagnoses[shared] = why(self.snapshot, sets, ())
         return self._diagnoses[shared]

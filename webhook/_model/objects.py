@@ -140,7 +140,7 @@ class EndpointSlice(Struct, frozen=True, gc=False):
     has_ports: bool = True
     endpoints: tuple[Endpoint, ...] = ()
     # It holds only the dummy address of a Service that Cilium's own proxy answers.
-    stand_in: bool = False
+    proxied: bool = False
 
 
 class Expression(Struct, frozen=True, gc=False):

@@ -223,7 +223,7 @@ def to_endpoint_slice(wire: WireEndpointSlice) -> EndpointSlice:
         family=family,
         has_ports=wire.ports is UNSET or bool(wire.ports),
         endpoints=tuple(endpoints),
-        stand_in=[(each.addresses, each.node_name) for each in listed[:2]]
+        proxied=[(each.addresses, each.node_name) for each in listed[:2]]
         == [(_CILIUM_DUMMY, None)],
     )
 

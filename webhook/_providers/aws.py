@@ -1,7 +1,7 @@
 """The AWS Load Balancer Controller, and the copy of it that EKS Auto Mode runs."""
 
 from webhook._model.objects import NODE_PORT, Service
-from webhook._providers.interface import Provider, Selection, Surroundings, annotated_selector
+from webhook._providers.interface import Cluster, Provider, Selection, annotated_selector
 from webhook._rules.reasons import Mark
 from webhook._rules.selectors import EVERY_NODE, parse_aws, parse_kubernetes, parse_selector
 
@@ -23,7 +23,7 @@ _BUILT_IN = "the controller's own rule (no Fargate or master nodes)"
 _DROPS = frozenset({Mark.ANY_EXCLUDE_LABEL, Mark.AUTOSCALER_TAINT, Mark.KARPENTER_TAINT})
 
 
-def _recognise(service: Service, _: Surroundings) -> str | None:
+def _recognise(service: Service, _: Cluster) -> str | None:
     if name := service.load_balancer_class:
         return f"its class is {name}" if name in _CLASSES else None
     if (_value(service, _TYPE), _value(service, _TARGET_TYPE)) == ("external", "instance"):
@@ -33,7 +33,7 @@ def _recognise(service: Service, _: Surroundings) -> str | None:
     return None
 
 
-def _select(service: Service, _: Surroundings) -> Selection | None:
+def _select(service: Service, _: Cluster) -> Selection | None:
     # Auto Mode targets Pods unless it is told otherwise.
     auto_mode = service.load_balancer_class == _AUTO_MODE_CLASS
     if auto_mode and _value(service, _TARGET_TYPE) != "instance":

@@ -1,7 +1,13 @@
-"""Every provider. A Service gets the first that recognises it, and the last recognises all."""
+"""Every provider, and the annotations of other projects that count under all of them."""
 
+from collections.abc import Iterator, Mapping
+
+from webhook._model.objects import LOAD_BALANCER, Service
 from webhook._providers import aws, cilium, cloud, k3s, metallb, nodeport, other
+from webhook._rules import selectors
+from webhook._rules.selectors import Dialect
 
+# A Service gets the first that recognises it, and the last recognises all.
 PROVIDERS = {
     provider.name: provider
     for provider in (
@@ -14,3 +20,44 @@ PROVIDERS = {
         other.PROVIDER,
     )
 }
+
+_AWS = "service.beta.kubernetes.io/aws-load-balancer-"
+_AWS_TYPE, _AWS_TARGET_TYPE = _AWS + "type", _AWS + "nlb-target-type"
+_CILIUM_NODE, _CILIUM_SELECTOR = "service.cilium.io/node", "service.cilium.io/node-selector"
+
+
+def _parse_cilium_node(text: str) -> list[selectors.Requirement]:
+    """The value that a node must have in the label of the same key."""
+    return selectors.parse_kubernetes(f"{_CILIUM_NODE}={selectors.label_value(text.strip())}")
+
+
+_SELECTORS: Mapping[str, Dialect] = {
+    "load-balancer.hetzner.cloud/node-selector": selectors.parse_kubernetes,
+    _AWS + "target-node-labels": selectors.parse_aws,
+    "loadbalancer.openstack.org/node-selector": selectors.parse_openstack,
+    _CILIUM_SELECTOR: selectors.parse_kubernetes,
+    _CILIUM_NODE: _parse_cilium_node,
+}
+SHARED_ANNOTATIONS = (*_SELECTORS, _AWS_TYPE, _AWS_TARGET_TYPE)
+
+
+def shared_selectors(service: Service) -> Iterator[tuple[str, Dialect]]:
+    """The selector annotations that apply to a Service, each with its dialect."""
+    for key, dialect in _SELECTORS.items():
+        overridden = key == _CILIUM_NODE and _CILIUM_SELECTOR in service.annotations
+        if key in service.annotations and not overridden:
+            yield key, dialect
+
+
+def goes_straight_to_pods(service: Service) -> bool:
+    """Whether it is an AWS load balancer with IP targets, whatever its class is called."""
+    if service.type != LOAD_BALANCER:
+        return False
+    kind = service.annotations.get(_AWS_TYPE, "").strip()
+    if service.annotations.get(_AWS_TARGET_TYPE, "").strip() != "ip":
+        return kind == "nlb-ip"
+    if service.load_balancer_class or kind in ("external", "nlb-ip"):
+        return True
+    # AWS's cloud controller ignores the target type, and always goes through nodes. The Service is
+    # that controller's if it asks to be, or if it got an address without being given a class.
+    return not (kind == "nlb" or service.ingress)

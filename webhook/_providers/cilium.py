@@ -8,9 +8,9 @@ from msgspec import Struct, field
 from webhook._model.objects import CustomObject, Node, Service
 from webhook._model.resources import CILIUM_L2_POLICIES
 from webhook._providers.interface import (
+    Cluster,
     Provider,
     Selection,
-    Surroundings,
     announced_by,
     missing_from_input,
     reading,
@@ -32,7 +32,7 @@ class _Policy(NamedTuple):
     services: Selector
 
 
-def _recognise(service: Service, cluster: Surroundings) -> str | None:
+def _recognise(service: Service, cluster: Cluster) -> str | None:
     if name := service.load_balancer_class:
         return f"its class is {name}" if name == _CLASS else None
     if any(_policies_of(service, cluster)):
@@ -40,13 +40,13 @@ def _recognise(service: Service, cluster: Surroundings) -> str | None:
     return None
 
 
-def _select(service: Service, cluster: Surroundings) -> Selection:
+def _select(service: Service, cluster: Cluster) -> Selection:
     if cluster.from_files and not cluster.objects(CILIUM_L2_POLICIES):
         raise missing_from_input(CILIUM_L2_POLICIES)
     return announced_by(frozenset(_policies_of(service, cluster)), _nodes)
 
 
-def _policies_of(service: Service, cluster: Surroundings) -> Iterator[CustomObject]:
+def _policies_of(service: Service, cluster: Cluster) -> Iterator[CustomObject]:
     if policies := cluster.derived(_announcing):
         labels = {
             **service.labels,
@@ -56,7 +56,7 @@ def _policies_of(service: Service, cluster: Surroundings) -> Iterator[CustomObje
         yield from (each.source for each in policies if each.services.matches(labels))
 
 
-def _announcing(cluster: Surroundings) -> tuple[_Policy, ...]:
+def _announcing(cluster: Cluster) -> tuple[_Policy, ...]:
     """A policy announces a load balancer's address only if it says so."""
     policies = []
     for each in sorted(cluster.objects(CILIUM_L2_POLICIES), key=str):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from webhook._model.objects import Node, Service
-from webhook._providers.interface import Provider, Selection, Surroundings, annotated_selector
+from webhook._providers.interface import Cluster, Provider, Selection, annotated_selector
 from webhook._rules.messages import node_phrase
 from webhook._rules.reasons import Mark, Marks
 from webhook._rules.selectors import EVERY_NODE, parse_kubernetes, parse_openstack
@@ -34,13 +34,13 @@ _NEED_PROVIDER_IDS = (
 )
 
 
-def _recognise(service: Service, _: Surroundings) -> str | None:
+def _recognise(service: Service, _: Cluster) -> str | None:
     if name := service.load_balancer_class:
         return f"its class is {name}" if name in _GKE_CLASSES else None
     return "it is a LoadBalancer with no class"
 
 
-def _select(service: Service, cluster: Surroundings) -> Selection:
+def _select(service: Service, cluster: Cluster) -> Selection:
     is_nlb = service.annotations.get(_ORACLE + "load-balancer-type", "").strip().lower() == "nlb"
     dialects = {
         (_ORACLE_NLB if is_nlb else _ORACLE) + "node-label-selector": parse_kubernetes,
@@ -54,7 +54,7 @@ def _select(service: Service, cluster: Surroundings) -> Selection:
     return Selection(nodes, _drops(service, cluster), sources, frozenset(sources))
 
 
-def _drops(service: Service, cluster: Surroundings) -> Marks:
+def _drops(service: Service, cluster: Cluster) -> Marks:
     by_ingress_gce = service.load_balancer_class in _INGRESS_GCE_CLASSES
     ignores_value = by_ingress_gce or cluster.any_node_runs_on("azure")
     drops = {Mark.DELETING, Mark.ANY_EXCLUDE_LABEL if ignores_value else Mark.EXCLUDE_LABEL}

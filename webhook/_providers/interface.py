@@ -34,7 +34,7 @@ class UnreadableError(Exception):
         self.problem = problem
 
 
-class Surroundings(Protocol):
+class Cluster(Protocol):
     """The rest of the cluster. When an answer changes, providers are asked again."""
 
     from_files: bool  # if so, a kind that has no objects may only have been left out
@@ -42,7 +42,7 @@ class Surroundings(Protocol):
     def objects(self, resource: Resource) -> Collection[CustomObject]:
         """Raises UnreadableError if the kind exists and nodeward may not read it."""
 
-    def derived(self, compute: "Callable[[Surroundings], T]") -> T:
+    def derived(self, compute: "Callable[[Cluster], T]") -> T:
         """What `compute` makes of `objects`, worked out once for all Services until one changes."""
 
     def any_node_has_label(self, key: str) -> bool: ...
@@ -69,9 +69,9 @@ class Provider:
     # The prefixes of the Service annotations that it reads. The snapshot keeps no others.
     annotations: tuple[str, ...] = ()
     # Why a Service is this provider's, in words that follow "because", or None if it is not.
-    recognise: Callable[[Service, Surroundings], str | None]
+    recognise: Callable[[Service, Cluster], str | None]
     # None for a load balancer that goes straight to Pods.
-    select: Callable[[Service, Surroundings], Selection | None]
+    select: Callable[[Service, Cluster], Selection | None]
     # What else `explain` should say about a Service and the nodes that are selected for it.
     remarks: Callable[[Service, Collection[Node]], Iterable[str]] = _no_remarks
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Collection, Iterator
 
 from webhook._model.objects import Node, Service, Taint
-from webhook._providers.interface import Provider, Selection, Surroundings
+from webhook._providers.interface import Cluster, Provider, Selection
 from webhook._rules.messages import node_phrase
 from webhook._rules.selectors import EVERY_NODE, from_fields
 from webhook._rules.text import first_few, one_line
@@ -20,7 +20,7 @@ _HARMLESS_TAINTS = (
 )
 
 
-def _recognise(service: Service, cluster: Surroundings) -> str | None:
+def _recognise(service: Service, cluster: Cluster) -> str | None:
     if service.load_balancer_class:
         return None
     if cluster.any_node_runs_on("k3s"):
@@ -30,7 +30,7 @@ def _recognise(service: Service, cluster: Surroundings) -> str | None:
     return None
 
 
-def _select(service: Service, cluster: Surroundings) -> Selection:
+def _select(service: Service, cluster: Cluster) -> Selection:
     # The first node to get the label, with any value, turns selection on for every Service.
     if not cluster.any_node_has_label(_ENABLE):
         return Selection()

@@ -15,9 +15,9 @@ from webhook._model.resources import (
     Resource,
 )
 from webhook._providers.interface import (
+    Cluster,
     Provider,
     Selection,
-    Surroundings,
     announced_by,
     missing_from_input,
     reading,
@@ -61,7 +61,7 @@ class _Advertisement(NamedTuple):
 class _Configuration:
     """The advertisements, arranged so that a Service looks only at those of its own pool."""
 
-    def __init__(self, cluster: Surroundings) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         objects = [each for kind in _ADVERTISEMENTS for each in cluster.objects(kind)]
         self.advertisements = [_parse(each) for each in sorted(objects, key=str)]
         self.pools = {pool.key.name: pool for pool in cluster.objects(METALLB_POOLS)}
@@ -89,7 +89,7 @@ class _Configuration:
         return advertisement.pool_labels.matches(dict(self.pools[name].labels))
 
 
-def _recognise(service: Service, cluster: Surroundings) -> str | None:
+def _recognise(service: Service, cluster: Cluster) -> str | None:
     if pool := _first_of(service, _ALLOCATED):
         # The annotation outlives MetalLB. Files, though, may only have left its objects out.
         if cluster.from_files or _has_any(cluster, _KINDS):
@@ -99,7 +99,7 @@ def _recognise(service: Service, cluster: Surroundings) -> str | None:
     return None
 
 
-def _select(service: Service, cluster: Surroundings) -> Selection:
+def _select(service: Service, cluster: Cluster) -> Selection:
     if cluster.from_files and not _has_any(cluster, _KINDS):
         raise missing_from_input(*_KINDS)
     pool = _first_of(service, _ALLOCATED + _REQUESTED)
@@ -116,7 +116,7 @@ def _select(service: Service, cluster: Surroundings) -> Selection:
     return announced_by(frozenset(each.source for each in chosen), _nodes, _DROPS)
 
 
-def _has_any(cluster: Surroundings, kinds: Iterable[Resource]) -> bool:
+def _has_any(cluster: Cluster, kinds: Iterable[Resource]) -> bool:
     return any(map(cluster.objects, kinds))
 
 

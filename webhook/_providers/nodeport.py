@@ -2,15 +2,15 @@
 
 from webhook._model import names
 from webhook._model.objects import NODE_PORT, Service
-from webhook._providers.interface import Provider, Selection, Surroundings
+from webhook._providers.interface import Cluster, Provider, Selection
 from webhook._rules.reasons import Mark
 
 
-def _recognise(service: Service, _: Surroundings) -> str | None:
+def _recognise(service: Service, _: Cluster) -> str | None:
     return "it is of type NodePort" if service.type == NODE_PORT else None
 
 
-def _select(service: Service, _: Surroundings) -> Selection:
+def _select(service: Service, _: Cluster) -> Selection:
     # Clients that find their node through our DNS records are not sent to an excluded one.
     if service.annotations.get(names.DNS_NAMES, "").strip():
         return Selection(drops=frozenset({Mark.EXCLUDE_LABEL}))

@@ -3,18 +3,18 @@
 from collections.abc import Collection, Iterator
 
 from webhook._model.objects import Node, Service
-from webhook._providers.interface import Provider, Selection, Surroundings
+from webhook._providers.interface import Cluster, Provider, Selection
 from webhook._rules.reasons import Mark
 from webhook._rules.text import quoted
 
 _USUAL = Selection(drops=frozenset({Mark.EXCLUDE_LABEL}))
 
 
-def _recognise(service: Service, _: Surroundings) -> str:
+def _recognise(service: Service, _: Cluster) -> str:
     return f"nodeward does not know its class, {quoted(service.load_balancer_class, 80)}"
 
 
-def _select(service: Service, _: Surroundings) -> Selection:
+def _select(service: Service, _: Cluster) -> Selection:
     return _USUAL
 
 

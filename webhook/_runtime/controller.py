@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable
 from http import HTTPStatus
 from typing import ClassVar, Generic
 
-from webhook._engine.observers import Observer
+from webhook._engine.snapshot import Observer
 from webhook._kube.client import Reply
 from webhook._kube.errors import ApiError, KubeError
 from webhook._model.objects import Key, Node, Service

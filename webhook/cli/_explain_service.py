@@ -142,10 +142,10 @@ def _print_nodes(snapshot: Snapshot, sets: Sets, reasons: _Reasons, output: str 
         groups[bool(why), out, why, name not in serving].append(name)
     rows = []
     for (_, out, why, idle), nodes in sorted(groups.items()):
-        standing, colour = (
+        node_state, colour = (
             ("out", None) if out else ("member", "yellow") if why else ("eligible", "green")
         )
-        cells = [standing, ",".join(why) or "-", "no" if idle else "yes"]
+        cells = [node_state, ",".join(why) or "-", "no" if idle else "yes"]
         group = [Row([name, *cells, _zone(snapshot, name) or "-"], colour) for name in nodes]
         rows += folded(group, [*cells, ""], output)
     headers = ["NODE", "STATE", "REASONS", "SERVING", *(["ZONE"] if zoned else [])]

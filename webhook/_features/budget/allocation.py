@@ -8,7 +8,7 @@ from itertools import islice
 from operator import and_, or_
 
 from webhook._admission.review import Decision
-from webhook._engine.filter_groups import Pool
+from webhook._engine.filter_groups import FilterGroup
 from webhook._engine.judgement import Change, Judgement, remedy
 from webhook._engine.overlay import Overlay
 from webhook._engine.snapshot import Snapshot
@@ -33,10 +33,12 @@ class Draw:
     breached: str = ""  # the Services that stood in its way when it was last judged
 
     def judge(
-        self, snapshot: Snapshot, assuming: Overlay, pools: Collection[Pool] | None = None
+        self, snapshot: Snapshot, assuming: Overlay, groups: Collection[FilterGroup] | None = None
     ) -> Judgement:
         change = Change.of_node(self.old, self.new)
-        return Judgement(snapshot, change, assuming=assuming, only_declared=True, only_pools=pools)
+        return Judgement(
+            snapshot, change, assuming=assuming, only_declared=True, only_groups=groups
+        )
 
     def find_breached(self, snapshot: Snapshot, reservations: Mapping[str, Reservation]) -> None:
         """For a draw that is exempt, and so needs no denial to be worded."""
@@ -44,7 +46,7 @@ class Draw:
             self.breached = messages.Breach.of(breaches).services(_NAMES_WIDTH)
 
     def touches_a_budget(self, snapshot: Snapshot) -> bool:
-        if self._leaves_a_declared_cohort(snapshot):
+        if self._leaves_a_declared_group(snapshot):
             return True
         judgement = self.judge(snapshot, {})
         # Taking one of a Service's endpoints may lower no count, though taking two would.
@@ -52,15 +54,15 @@ class Draw:
             snapshot.sets(key).plan.minimum.declared for key in judgement.taken
         )
 
-    def _leaves_a_declared_cohort(self, snapshot: Snapshot) -> bool:
+    def _leaves_a_declared_group(self, snapshot: Snapshot) -> bool:
         """The usual cordon. One Service is enough to tell, where a judgement visits them all."""
-        if snapshot.standing(self.new).available or not snapshot.standing(self.old).available:
+        if snapshot.node_state(self.new).available or not snapshot.node_state(self.old).available:
             return False
         stored = snapshot.nodes.get(self.old.name)
         return (stored is not None and stored.labels == self.old.labels) and any(
             minimum.declared
-            for pool in snapshot.pools.selecting(snapshot.index.bit(stored.name))
-            for _, minimum, _ in pool.cohorts
+            for group in snapshot.groups.selecting(snapshot.index.bit(stored.name))
+            for _, minimum, _ in group.by_profile
         )
 
 
@@ -81,7 +83,7 @@ class Allocation:
         self.denied: dict[Draw, Decision] = {}
         self._snapshot, self._reservations = snapshot, reservations
         self._breached: set[Key] = set()  # one Service of each group that fares alike
-        self._exhausted: set[Pool] = set()  # of each denial's worst Service
+        self._exhausted: set[FilterGroup] = set()  # of each denial's worst Service
         self._pending = _pending(snapshot, reservations, live)
         together = self._fit_together(draws, {**live, **self._pending})
         for draw in draws[:together]:
@@ -96,7 +98,7 @@ class Allocation:
         """The nodes that count against the denied draws, and may be back without our knowing."""
         if not self.denied:
             return []
-        selected = [self._snapshot.sets(key).pool.selected for key in self._breached]
+        selected = [self._snapshot.sets(key).group.selected for key in self._breached]
         selected_by_any, selected_by_all = reduce(or_, selected), reduce(and_, selected)
         index = self._snapshot.index
         names = [name for name in self._pending if name in self._reservations]
@@ -151,7 +153,7 @@ class Allocation:
             # Whoever meant to override the budget should learn why that did not work.
             notes=messages.annotation_warnings(draw.new or draw.old, draw.now),
         )
-        self._exhausted.add(self._snapshot.sets(breach.worst).pool)
+        self._exhausted.add(self._snapshot.sets(breach.worst).group)
         self._breached.update(effect.services[0] for effect in breaches)
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from webhook._engine.drains import Assessment, Outlook
 from webhook._engine.nodes import Bits
-from webhook._engine.observers import Observer
+from webhook._engine.snapshot import Observer
 from webhook._features.guard.drain_state import Departures
 from webhook._kube.client import MERGE_PATCH
 from webhook._kube.errors import ApiError, ConflictError, KubeError, NotFoundError

@@ -11,9 +11,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from webhook._engine.drains import Assessment, Drains, Outlook
-from webhook._engine.observers import Observer
 from webhook._engine.serving_history import Settling
 from webhook._engine.sets import View
+from webhook._engine.snapshot import Observer
 from webhook._model import names
 from webhook._model.objects import Key, Node
 from webhook._model.times import parse_time
