@@ -25,10 +25,7 @@ def cordon_reviews(rig):
         old = rig.cluster.node(f"n{number}")
         new = copy.deepcopy(old)
         new["spec"]["unschedulable"] = True
-        resource = {"group": "", "version": "v1", "resource": "nodes"}
-        yield json.dumps(
-            review("UPDATE", new, old, dryRun=True, name=f"n{number}", resource=resource)
-        )
+        yield json.dumps(review("UPDATE", new, old, dryRun=True, name=f"n{number}"))
 
 
 def _service_reviews(rig):

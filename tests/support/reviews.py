@@ -6,6 +6,7 @@ def review(operation, new=None, old=None, **fields):
     request = {
         "uid": "1",
         "kind": {"group": "", "version": "v1", "kind": subject["kind"]},
+        "resource": {"group": "", "version": "v1", "resource": f"{subject['kind'].lower()}s"},
         "operation": operation,
         "userInfo": {"username": "someone"},
         "object": new,
@@ -25,6 +26,7 @@ def eviction(pod, namespace="shop", user="someone", **body):
         "CREATE",
         manifest,
         kind={"group": "policy", "version": "v1", "kind": "Eviction"},
+        resource={"group": "", "version": "v1", "resource": "pods"},
         subResource="eviction",
         name=pod,
         namespace=namespace,

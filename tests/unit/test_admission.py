@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+from types import SimpleNamespace
 
 import jsonpatch
 import pytest
@@ -21,6 +22,8 @@ from tests.support.objects import (
     snapshot_of,
 )
 from tests.support.reviews import review
+from webhook._admission.review import Decision, decode
+from webhook._admission.reviewer import Hook, Phase, Reviewer
 from webhook._features.warnings import LIFETIME, AssumedChanges
 
 
@@ -35,6 +38,34 @@ async def cordon(snapshot, name, labels=None):
 
 async def create(snapshot, manifest):
     return (await ask(snapshot, "validate", review("CREATE", manifest))).get("warnings", [])
+
+
+@pytest.mark.parametrize(
+    ("group", "resource", "subresource", "hook", "kind"),
+    [
+        ("", "pods", "", "pods", "Pod"),
+        ("", "pods", "status", "pods/status", "Pod"),
+        ("", "pods", "eviction", "pods/eviction", "Eviction"),
+        ("apps", "deployments", "", "deployments.apps", "Deployment"),
+        ("example.com", "pods", "", None, "other"),
+        ("", "pods", "binding", None, "other"),
+    ],
+)
+async def test_a_review_goes_by_its_resource_whatever_kind_it_claims(
+    group, resource, subresource, hook, kind
+):
+    def handlers(name):
+        async def handle(_):
+            return Decision(warnings=[name])
+
+        return {Hook(Phase.VALIDATE, name, ("CREATE",)): handle}
+
+    hooks = ["pods", "pods/status", "pods/eviction", "deployments.apps"]
+    reviewer = Reviewer(map(handlers, hooks), SimpleNamespace(filled=True), dry_run=False)
+    sent = {"resource": {"group": group, "resource": resource}, "subResource": subresource}
+    body = review("CREATE", {"kind": "MadeUp"}, **sent)
+    assert (await respond(reviewer, body)).get("warnings") == (hook and [hook])
+    assert reviewer.kind_of(decode(json.dumps(body).encode())) == kind
 
 
 async def test_node_warnings_come_worst_first():

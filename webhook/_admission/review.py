@@ -19,7 +19,6 @@ from webhook._rules.messages import fit
 from webhook._rules.text import one_line
 
 _NULL = Raw(b"null")
-_RESOURCES = {("", "Node"): "nodes", ("", "Service"): "services", ("policy", "Eviction"): "pods"}
 
 
 class NotAReviewError(Exception):
@@ -36,9 +35,9 @@ class Outcome(StrEnum):
     ERROR = "error"
 
 
-class _Kind(Shape):
+class _Resource(Shape):
     group: str = ""
-    kind: str = ""
+    resource: str = ""
 
 
 class User(Shape):
@@ -52,10 +51,10 @@ class _Options(Shape):
 
 class Request(Shape):
     uid: Annotated[str, msgspec.Meta(min_length=1)]
-    kind: _Kind = field(default_factory=_Kind)
+    resource: _Resource = field(default_factory=_Resource)
     operation: str = ""
     namespace: str = ""
-    name: str = ""  # only for an eviction: it is absent with generateName and on delete-collection
+    name: str = ""  # absent with generateName and on delete-collection
     sub_resource: str = ""
     user_info: User = field(default_factory=User)
     dry_run: bool | None = None
@@ -65,15 +64,10 @@ class Request(Shape):
     old_object: Raw = _NULL
 
     @property
-    def subject(self) -> str:
-        """`Node`, `Service`, `Eviction` or `other`: safe to use as a metric label."""
-        return self.kind.kind if (self.kind.group, self.kind.kind) in _RESOURCES else "other"
-
-    @property
     def resource_name(self) -> str:
-        """As a webhook's rules write it: `services/status`."""
-        resource = _RESOURCES.get((self.kind.group, self.kind.kind), "")
-        return f"{resource}/{self.sub_resource}" if self.sub_resource else resource
+        """As `kubectl auth can-i` takes it: `nodes`, `services/status`, `deployments.apps`."""
+        name = f"{self.resource.resource}.{self.resource.group}".removesuffix(".")
+        return f"{name}/{self.sub_resource}" if self.sub_resource else name
 
     @property
     def field_manager(self) -> str:

@@ -23,8 +23,14 @@ class Hook(NamedTuple):
     """A rule of a webhook configuration."""
 
     phase: Phase
-    resource: str
+    resource: str  # as in `Request.resource_name`
     operations: tuple[str, ...]
+
+    @property
+    def kind(self) -> str:
+        """The `kind` label of its metrics: `Service` for `services/status`, but `Eviction`."""
+        name = self.resource.removesuffix("/status").rpartition("/")[2]
+        return name.partition(".")[0].removesuffix("s").title()
 
 
 SERVICE_MUTATION = Hook(Phase.MUTATE, "services", ("CREATE", "UPDATE"))
@@ -40,10 +46,17 @@ class Reviewer:
     ) -> None:
         self._caches, self._dry_run = caches, dry_run
         self._routes: dict[tuple[Phase, str, str], list[Handler]] = {}
+        self._kinds: dict[str, str] = {}
         for of_one_feature in handlers:
-            for (phase, resource, operations), handler in of_one_feature.items():
-                for operation in operations:
-                    self._routes.setdefault((phase, resource, operation), []).append(handler)
+            for hook, handler in of_one_feature.items():
+                self._kinds[hook.resource] = hook.kind
+                for operation in hook.operations:
+                    route = hook.phase, hook.resource, operation
+                    self._routes.setdefault(route, []).append(handler)
+
+    def kind_of(self, request: Request) -> str:
+        """A metric label. It comes from our own hooks, so a caller cannot make up new series."""
+        return self._kinds.get(request.resource_name, "other")
 
     async def review(self, phase: Phase, request: Request) -> tuple[Decision, Outcome]:
         # The probe asks only whether we are called, so it is answered even with empty caches.
@@ -52,7 +65,7 @@ class Reviewer:
         if not self._caches.filled:
             return ADMIT, Outcome.NOT_READY
         # Anyone can name our field manager, so it never exempts a Node.
-        if request.field_manager == names.NAME and request.subject == "Service":
+        if request.field_manager == names.NAME and self.kind_of(request) == "Service":
             return ADMIT, Outcome.ALLOWED
 
         review, decision = Review(request), ADMIT
@@ -60,7 +73,7 @@ class Reviewer:
             for handler in self._routes.get((phase, request.resource_name, request.operation), ()):
                 answer = await handler(review)
                 if self._dry_run and (answer.patch or answer.denial):
-                    answer = _disarm(request, answer)
+                    answer = _as_dry_run(self.kind_of(request), answer)
                 if answer.denial:
                     return answer, answer.outcome
                 decision = decision.followed_by(answer)
@@ -70,9 +83,9 @@ class Reviewer:
         return decision, decision.outcome
 
 
-def _disarm(request: Request, decision: Decision) -> Decision:
+def _as_dry_run(kind: str, decision: Decision) -> Decision:
     """Under `--dry-run`, say what would have been done."""
-    fields = {"kind": request.subject, "patch": decision.patch, "denial": decision.denial}
+    fields = {"kind": kind, "patch": decision.patch, "denial": decision.denial}
     log.info("dry run: admitting unchanged", extra=fields)
     if decision.denial:
         warnings = [f"nodeward --dry-run would deny this: {decision.denial}", *decision.warnings]

@@ -37,7 +37,7 @@ def webhook_app(reviewer: Reviewer, metrics: Metrics) -> ASGIApp:
             return
         decision, outcome = await reviewer.review(phase, request)
         answer = review.encode(request, decision)
-        metrics.reviewed(phase, request.subject, outcome, time.perf_counter() - started)
+        metrics.reviewed(phase, reviewer.kind_of(request), outcome, time.perf_counter() - started)
         # Reviews that arrived together are all decided before any is sent, which keeps the CPU's
         # caches warm and wakes the API server once.
         await asyncio.sleep(0)
