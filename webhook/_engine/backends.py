@@ -1,4 +1,4 @@
-"""Where one Service's endpoints are, and what that makes of its eligible and serving sets."""
+"""Tracks which nodes host one Service's endpoints, and derives its node sets from that."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -34,27 +34,23 @@ class Hosts(NamedTuple):
 
 
 class Backends:
-    """It leaves out the endpoints that kube-proxy ignores.
+    """One Service's endpoints by node, without those that kube-proxy ignores.
 
     An endpoint on a node that does not exist counts for nothing. A slice goes on listing one for
     about a minute after its node is deleted.
     """
-
-    __slots__ = ("_families", "_proxied_slices", "_slices", "by_node", "hosts", "local")
 
     def __init__(self, service: Service, slices: Iterable[EndpointSlice], index: NodeIndex) -> None:
         self.local = service.local
         self._families = service.ip_families or _FAMILIES
         self._slices: Counter[str] = Counter()  # by family
         self._proxied_slices = 0
-        placed: dict[str, list[Endpoint]] = {}
+        self.by_node: dict[str, tuple[Endpoint, ...]] = {}  # "" has those that name no node
+        self.hosts = Hosts()
         for each in slices:
-            self._count(each, 1)
-            for endpoint in self._usable(each):
-                placed.setdefault(endpoint.node, []).append(endpoint)
-        # "" has those that name no node. The garbage collector would have to walk lists.
-        self.by_node = {name: tuple(endpoints) for name, endpoints in placed.items()}
-        self.hosts = self._locate_all(index)
+            self.swap(None, each)
+        for name in self.by_node:
+            self.locate(name, index.bit(name))
 
     @property
     def has_slices(self) -> bool:
@@ -72,34 +68,31 @@ class Backends:
                 self._count(each, step)
         steps = Counter(self._usable(new))
         steps.subtract(self._usable(old))
-        changed: dict[str, list[Endpoint]] = {}
-        for endpoint, step in steps.items():
-            if step:
-                if (here := changed.get(endpoint.node)) is None:
-                    here = changed[endpoint.node] = list(self.by_node.pop(endpoint.node, ()))
-                here += [endpoint] * step
-                for _ in range(-step):
-                    here.remove(endpoint)
-        self.by_node.update((name, tuple(here)) for name, here in changed.items() if here)
+        changed = {endpoint.node for endpoint, step in steps.items() if step}
+        for name in changed:
+            steps.update(self.by_node.pop(name, ()))
+        placed: dict[str, list[Endpoint]] = {}
+        for endpoint in steps.elements():
+            placed.setdefault(endpoint.node, []).append(endpoint)
+        # Tuples, because the garbage collector would have to walk lists.
+        self.by_node.update((name, tuple(here)) for name, here in placed.items())
         return changed
 
     def locate(self, name: str, bit: Bits, *, exists: bool = True) -> None:
+        """Update `hosts` for one node, after a change to it or to its endpoints."""
         if bit:
             self.hosts = self.placing(self.hosts, bit, self.by_node.get(name, ()) if exists else ())
 
     def placing(self, hosts: Hosts, bit: Bits, endpoints: Sequence[Endpoint]) -> Hosts:
-        """`hosts`, were these all the endpoints on one node."""
+        """What `hosts` would be if the node `bit` had exactly these endpoints."""
         # Only a Local Service ranks its nodes, and each set that is kept costs memory.
         tiers = {endpoint.tier for endpoint in endpoints} if self.local else ()
         families = self._working_families(endpoints)
+        by_tier = zip(_TIERS, hosts.tiers, strict=True)
+        by_family = zip(_FAMILIES, hosts.working, strict=True)
         return Hosts(
-            tuple([with_bit(b, bit, t in tiers) for t, b in zip(_TIERS, hosts.tiers, strict=True)]),
-            tuple(
-                [
-                    with_bit(bits, bit, family in families)
-                    for family, bits in zip(_FAMILIES, hosts.working, strict=True)
-                ]
-            ),
+            tuple(with_bit(bits, bit, tier in tiers) for tier, bits in by_tier),
+            tuple(with_bit(bits, bit, family in families) for family, bits in by_family),
         )
 
     def eligible(self, candidates: Bits, hosts: Hosts) -> tuple[Bits, Tier]:
@@ -107,11 +100,11 @@ class Backends:
         return hosts.best(candidates) if self.local else (candidates, _TIERS[0])
 
     def serving(self, targets: Bits, hosts: Hosts) -> Bits:
-        """`entrances` are the live nodes that the load balancer sends traffic to."""
+        """`targets` are the live nodes that the load balancer sends traffic to."""
         if not self.local or self.proxied:
             return targets if self.reachable(hosts) else 0
         by_family = [targets & working for _, working in self._by_family(hosts)]
-        return by_family[0] if len(by_family) == 1 else min(by_family, key=int.bit_count, default=0)
+        return min(by_family, key=int.bit_count, default=0)
 
     def able(self, nodes: Bits) -> Bits:
         """Those of the nodes that are not ruled out by hosting no working endpoint."""
@@ -128,18 +121,6 @@ class Backends:
     def _count(self, one: EndpointSlice, step: int) -> None:
         self._slices += Counter({one.family or self._families[0]: step})
         self._proxied_slices += step * one.proxied
-
-    def _locate_all(self, index: NodeIndex) -> Hosts:
-        """What `locate` would give for each node in turn, in a fraction of the time."""
-        tiers, working = dict.fromkeys(_TIERS, 0), dict.fromkeys(_FAMILIES, 0)
-        for name, endpoints in self.by_node.items():
-            bit = index.bit(name)
-            for each in endpoints:
-                if self.local:
-                    tiers[each.tier] |= bit
-                if each.working and (family := each.family or self._families[0]) in working:
-                    working[family] |= bit
-        return Hosts(tuple(tiers.values()), tuple(working.values()))
 
     def _by_family(self, hosts: Hosts) -> list[tuple[str, Bits]]:
         """The working hosts in each of the Service's families that has a slice."""

@@ -1,4 +1,4 @@
-"""What is wrong with a cluster's Services as they stand, and what one loss would make wrong."""
+"""Finds what `check` reports: Services at risk now, or after the loss of a node or a zone."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""What providers may know of the cluster, and whether any of it has changed since they asked."""
+"""Answers providers' questions about the cluster, and notices when an answer changes."""
 
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar, cast

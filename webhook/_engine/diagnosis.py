@@ -1,4 +1,4 @@
-"""Why a Service has no eligible nodes or no serving ones, and what else is odd about it."""
+"""Words why a Service has no eligible or no serving nodes, and `explain`'s notes on it."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

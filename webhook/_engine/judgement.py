@@ -1,4 +1,7 @@
-"""The one judgement of a change. Reviews, the budget, the guard and every command ask it."""
+"""Works out what a change to nodes or Pods would do to each Service's node sets.
+
+Reviews, the budget, the guard and every command use this, so they cannot disagree.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
@@ -7,7 +10,6 @@ from msgspec import Struct
 
 from webhook._engine.backends import Hosts
 from webhook._engine.filter_groups import FilterGroup
-from webhook._engine.group_effects import group_effects
 from webhook._engine.losses import Doubt, EndpointsLeft, Losses, can_move
 from webhook._engine.nodes import Bits
 from webhook._engine.overlay import OverlaidIndex, Overlay
@@ -18,9 +20,10 @@ from webhook._model import names
 from webhook._model.objects import Key, Node, Tier
 from webhook._model.resources import DAEMON_SETS
 from webhook._rules.daemon_sets import evicting_taints
-from webhook._rules.risk import Effect, Tally
+from webhook._rules.risk import Effect, Minimum, Tally
 
 _NOTHING: Overlay = MappingProxyType({})
+_Sets = tuple[Bits, Bits, Tier]  # the eligible nodes, the serving ones, and the tier of the former
 
 
 class Change(Struct, frozen=True):
@@ -51,7 +54,7 @@ class Judgement:
 
     `assuming` holds other nodes' changes that the snapshot has not seen yet. With `worst_case`,
     every endpoint that the change may take is taken. `only_declared` leaves out the Services
-    that declare no minimum, and `only_pools` may leave out the Services of other pools.
+    that declare no minimum, and `only_pools` may leave out the Services of other groups.
 
     A judgement shares its lists of Services with the snapshot, so do not keep one across an
     `await`.
@@ -80,10 +83,8 @@ class Judgement:
         # One for every Service whose eligible or serving set would change.
         self.effects: list[Effect] = []
         apart = self._judge_singly()
-        groups = snapshot.groups if only_groups is None else only_groups
-        self.effects += group_effects(
-            groups, self._before, self._after, self._changed, apart, only_declared
-        )
+        for group in snapshot.groups if only_groups is None else only_groups:
+            self._judge_group(group, apart)
 
     @property
     def breaches(self) -> list[Effect]:
@@ -166,7 +167,7 @@ class Judgement:
         return losses
 
     def _judge_singly(self) -> set[Key]:
-        """Judge the Services whose endpoints matter here. Returns those that left a cohort."""
+        """Judge the Services whose endpoints matter here. Returns those that left their profile."""
         snapshot, before, after = self._snapshot, self._before, self._after
         unknown = [name for name in self._bits if name not in snapshot.nodes]
         # The endpoints of these Services may not be where the snapshot has them.
@@ -192,11 +193,33 @@ class Judgement:
                     continue
                 apart.add(key)
             old, new = _sets(sets, before, was, reach[0]), _sets(sets, after, now, reach[1])
-            if old != new:
-                loses_node = bool(old[0] & self._changed & ~new[0])
-                effect = Effect([key], sets.plan.minimum, _tally(*old), _tally(*new), loses_node)
-                self.effects.append(effect)
+            self._record([key], sets.plan.minimum, old, new)
         return apart
+
+    def _judge_group(self, group: FilterGroup, apart: Collection[Key]) -> None:
+        """Judge each of the group's profiles once, without the Services judged `apart`."""
+        before, after = self._before, self._after
+        was, now = before.selected(group), after.selected(group)
+        if not (was | now) & self._changed:
+            return
+        for profile, services in group.by_profile.items():
+            if self._only_declared and not profile.minimum.declared:
+                continue
+            old, new = (
+                (
+                    picked & nodes.available,
+                    picked & nodes.targets(profile.drops) if profile.reachable else 0,
+                    Tier.READY,
+                )
+                for nodes, picked in ((before, was), (after, now))
+            )
+            keys = [key for key in services if key not in apart] if apart else services
+            self._record(keys, profile.minimum, old, new)
+
+    def _record(self, services: Sequence[Key], minimum: Minimum, old: _Sets, new: _Sets) -> None:
+        if services and old != new:
+            loses_node = bool(old[0] & self._changed & ~new[0])
+            self.effects.append(Effect(services, minimum, _tally(*old), _tally(*new), loses_node))
 
     def _hosts(
         self, key: Key, sets: Sets, hosts: Hosts, left: EndpointsLeft, unknown: Sequence[str]
@@ -209,7 +232,7 @@ class Judgement:
 
 
 def remedy(snapshot: Snapshot, service: Key, node: Node, effect: Effect) -> str:
-    """What would let a Service do without a node. The words are an instruction."""
+    """Tells the user what to do so that a Service no longer needs a node."""
     sets = snapshot.sets(service)
     # A Service that is not Local is short of Pods only if it has other nodes that would serve.
     short_of_pods = sets.plan.local or (
@@ -220,10 +243,7 @@ def remedy(snapshot: Snapshot, service: Key, node: Node, effect: Effect) -> str:
     return "add or restore a node"
 
 
-def _sets(
-    sets: Sets, nodes: OverlaidIndex, hosts: Hosts, reachable: bool
-) -> tuple[Bits, Bits, Tier]:
-    """The eligible nodes, the serving ones, and the tier of the former."""
+def _sets(sets: Sets, nodes: OverlaidIndex, hosts: Hosts, reachable: bool) -> _Sets:
     backends, selected = sets.backends, nodes.selected(sets.group)
     eligible, tier = backends.eligible(selected & nodes.available, hosts)
     targets = selected & nodes.targets(sets.plan.selection.drops)

@@ -1,4 +1,4 @@
-"""Which endpoints a change to a node takes with it.
+"""Finds the endpoints that a change to a node would remove.
 
 Pods are not watched. So nodeward knows what becomes of a DaemonSet's Pods, from the DaemonSet,
 and of other Pods only that a `NoExecute` taint may evict them.
@@ -40,8 +40,8 @@ class Losses:
                 self._keep(key, node, [e for e in self._left(key, node) if e.pod != pod.name])
 
     def follow(self, old: Node, new: Node) -> None:
-        """Take the endpoints that a node's new labels and taints drive off it."""
-        taints = new.taints and daemon_sets.evicting_taints(new).difference(old.taints)
+        """Remove the endpoints whose Pods a node's new labels or taints would evict."""
+        taints = daemon_sets.evicting_taints(new).difference(old.taints)
         relabelled = old.labels != new.labels
         if not (taints or relabelled):
             return
@@ -63,10 +63,10 @@ class Losses:
             self._keep(key, new.name, kept)
             if deselected and key not in self._swept:
                 self._swept.add(key)
-                self._drop_doomed(key)
+                self._drop_deselected(key)
 
-    def _drop_doomed(self, key: Key) -> None:
-        """Of nodes that are relabelled in one go, the earlier ones still list their Pods."""
+    def _drop_deselected(self, key: Key) -> None:
+        """Remove DaemonSet Pods that slices still list on nodes relabelled a moment ago."""
         for name in self._snapshot.sets(key).backends.by_node:
             if node := self._snapshot.nodes.get(name):
                 kept = [

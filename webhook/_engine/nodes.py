@@ -9,7 +9,6 @@ import hashlib
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
 
 from msgspec import Struct
 
@@ -30,14 +29,12 @@ def hash_lines(lines: Iterable[str]) -> str:
 
 
 Bits = int
-T = TypeVar("T")
 
-_FEW = 32  # so few nodes are quicker to pick out one by one than by a walk over all
 _DIGITS_AS_BYTES = bytes.maketrans(b"01", b"\0\1")
 
 
 class NodeState(Struct, frozen=True, gc=False):
-    """What a node is to every Service that selects it."""
+    """What the rules say of a node, whichever Service selects it."""
 
     member: bool = False
     available: bool = False  # eligible, as far as the node itself goes
@@ -47,7 +44,7 @@ class NodeState(Struct, frozen=True, gc=False):
 
     @classmethod
     def of(cls, node: Node, reasons: tuple[Reason, ...], rules: RuleSettings) -> "NodeState":
-        removing = bool(node.taints and taints_among(node, rules.removal_taints))
+        removing = bool(taints_among(node, rules.removal_taints))
         member = ENDS_MEMBERSHIP.isdisjoint(reasons)
         return cls(member, not reasons, node.alive, marks_of(node), removing)
 
@@ -72,7 +69,6 @@ class NodeIndex:
         self._names: list[str] = []
         self._lines: list[str] = []
         self.hash = functools.lru_cache(maxsize=4096)(self._hash)
-        self.targets = functools.cache(self._targets)
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -108,7 +104,6 @@ class NodeIndex:
         self.removing = with_bit(self.removing, bit, node_state.removing)
         for mark in node_state.marks ^ self.states.get(name, GONE).marks:
             self.marked[mark] ^= bit
-        self.targets.cache_clear()
 
         line = hash_line(new) if new else ""
         if line != self._lines[slot]:
@@ -120,7 +115,7 @@ class NodeIndex:
             del self.states[name]
             self._free.append(self._slots.pop(name))
 
-    def _targets(self, drops: Marks) -> Bits:
+    def targets(self, drops: Marks) -> Bits:
         """The live nodes that a load balancer keeps, if it drops those with these marks."""
         return self.alive & ~_union(self.marked[mark] for mark in drops)
 
@@ -161,8 +156,6 @@ class NodeIndex:
 class NodeSet:
     """Some nodes, by name. It is good until the next change to the snapshot."""
 
-    __slots__ = ("_index", "bits")
-
     def __init__(self, index: NodeIndex, bits: Bits) -> None:
         self._index, self.bits = index, bits
 
@@ -181,6 +174,7 @@ class NodeSet:
 
 
 def with_bit(bits: Bits, bit: Bits, present: bool) -> Bits:
+    """Returns the same object if nothing changes, so that equal sets go on sharing memory."""
     return bits ^ bit if bool(bits & bit) != present else bits
 
 
@@ -192,13 +186,6 @@ def _scheme(node: Node) -> str:
     return node.provider_id.partition("://")[0]
 
 
-def _pick(by_slot: list[T], bits: Bits) -> Iterator[T]:
-    if bits.bit_count() > _FEW:
-        lowest_first = f"{bits:b}"[::-1].encode().translate(_DIGITS_AS_BYTES)
-        return itertools.compress(by_slot, lowest_first)
-    picked = []
-    while bits:
-        slot = bits.bit_length() - 1
-        picked.append(by_slot[slot])
-        bits ^= 1 << slot
-    return reversed(picked)
+def _pick(by_slot: list[str], bits: Bits) -> Iterator[str]:
+    lowest_first = f"{bits:b}"[::-1].encode().translate(_DIGITS_AS_BYTES)
+    return itertools.compress(by_slot, lowest_first)

@@ -1,4 +1,4 @@
-"""A Service's plan: whether nodeward covers it, and if so with which nodes and minimum."""
+"""Decides whether a Service is covered, and if so by which provider, nodes and minimum."""
 
 from msgspec import Struct
 from msgspec.structs import replace

@@ -1,4 +1,4 @@
-"""Since when a node has been out, and who took it out, as far as the Node itself records that.
+"""Reads from a Node's managed fields who made it ineligible, and when, for `explain node`.
 
 The snapshot keeps none of this, so it is read from the whole object.
 """

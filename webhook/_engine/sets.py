@@ -1,4 +1,4 @@
-"""The node sets of a Service."""
+"""Derives a Service's member, eligible and serving nodes from the indexes."""
 
 from dataclasses import dataclass
 
@@ -54,7 +54,7 @@ class Sets:
 
     @property
     def profile(self) -> Profile | None:
-        """None for a Local Service, which fares like no other."""
+        """None for a Local Service, which is always judged by itself."""
         if self.plan.local:
             return None
         reachable = self.backends.reachable(self.backends.hosts)
@@ -77,7 +77,7 @@ class Sets:
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """A Service as nodeward sees it."""
+    """A Service, with its parsed annotations, its plan and its node sets."""
 
     service: Service
     policy: Policy  # kept so that the plan can be resolved again with no parsing

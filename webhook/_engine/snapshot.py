@@ -1,4 +1,4 @@
-"""The snapshot: objects in, node sets out, at a cost that follows the change, not the cluster."""
+"""Keeps each Service's node sets up to date, at a cost that follows the change, not the cluster."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -165,11 +165,7 @@ class Snapshot:
         new, now = self.nodes.get(name), self.index.states.get(name, GONE)
         now_in = set(self.groups.selecting(self.index.bit(name)))
         # An address can change from internal to external without moving the hash. DNS cares.
-        same_addresses = (
-            old is not None
-            and new is not None
-            and (old.internal_ips, old.external_ips) == (new.internal_ips, new.external_ips)
-        )
+        same_addresses = _addresses(old) == _addresses(new)
         if same_addresses and was == now:
             groups, touched = was_in ^ now_in, set()
         else:
@@ -245,7 +241,7 @@ class Snapshot:
         return Backends(service, self.slices_of(service.key), self.index)
 
     def _resolve_again(self) -> None:
-        """Something that providers look at has changed."""
+        """Work out every plan again, since something that providers read has changed."""
         for key, view in self.services.items():
             if view.service.type not in (NODE_PORT, LOAD_BALANCER):
                 continue
@@ -285,11 +281,8 @@ class Snapshot:
         if (old := self.slices.get(key)) == new:
             return
         old_owner, new_owner = old.service if old else None, new.service if new else None
-        if old_owner != new_owner:
-            self._slices_by_service.remove(filter(None, [old_owner]), key)
-            self._slices_by_service.add(filter(None, [new_owner]), key)
-        elif old and new:  # the garbage collector would walk new keys, and skips the old
-            new = replace(new, key=old.key, service=old_owner)
+        self._slices_by_service.remove(filter(None, [old_owner]), key)
+        self._slices_by_service.add(filter(None, [new_owner]), key)
         if new:
             self.slices[key] = new
         else:
@@ -312,7 +305,7 @@ class Snapshot:
 
     @contextmanager
     def _changing_backends(self, key: Key) -> Iterator[Backends]:
-        """A Service changes cohort when it gains its first working endpoint, or loses its last."""
+        """A Service changes profile when it gains its first working endpoint, or loses its last."""
         sets = self.sets(key)
         before = sets.profile
         yield sets.backends
@@ -339,6 +332,10 @@ def changed_labels(old: Node, new: Node) -> Collection[str]:
     if old.labels == new.labels:
         return ()
     return {key for key, _ in old.labels.items() ^ new.labels.items()}
+
+
+def _addresses(node: Node | None) -> object:
+    return node and (node.internal_ips, node.external_ips)
 
 
 def _outline(sets: Sets) -> object:

@@ -1,4 +1,4 @@
-"""Planning an upgrade: waves of nodes, each of which can be drained without a breach."""
+"""Plans an upgrade as waves of nodes, each of which can be drained without a breach."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple

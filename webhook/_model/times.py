@@ -1,6 +1,5 @@
 """Times as Kubernetes writes them. This module converts them; it never asks what time it is."""
 
-import functools
 import re
 from datetime import UTC, datetime
 from typing import Annotated
@@ -10,7 +9,6 @@ import msgspec
 _WithZone = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
-@functools.lru_cache(maxsize=1024)
 def parse_time(text: str) -> float | None:
     """The Unix time of an RFC 3339 text, or None if it is not one."""
     try:

@@ -1,4 +1,4 @@
-"""What a provider is asked, and what it may look at to answer."""
+"""The interface that each provider implements, and helpers for reading custom objects."""
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Iterator

@@ -1,6 +1,5 @@
 """ServiceLB, which k3s ships: for each Service, a DaemonSet that listens on its nodes' ports."""
 
-import functools
 from collections.abc import Collection, Iterator
 
 from webhook._model.objects import Node, Service, Taint
@@ -34,11 +33,7 @@ def _select(service: Service, cluster: Cluster) -> Selection:
     # The first node to get the label, with any value, turns selection on for every Service.
     if not cluster.any_node_has_label(_ENABLE):
         return Selection()
-    return _enabled_nodes(service.labels.get(_POOL, ""))
-
-
-@functools.lru_cache(maxsize=256)
-def _enabled_nodes(pool: str) -> Selection:
+    pool = service.labels.get(_POOL, "")
     labels = {_ENABLE: "true"} | ({_POOL: pool} if pool else {})
     sources = tuple(f"{key}={one_line(value, 64)}" for key, value in labels.items())
     return Selection(EVERY_NODE.narrowed(from_fields(labels, None)), sources=sources)

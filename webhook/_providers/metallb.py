@@ -1,7 +1,6 @@
 """MetalLB: a Service has an address from a pool, and advertisements say who announces that pool."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
@@ -59,30 +58,23 @@ class _Advertisement(NamedTuple):
 
 
 class _Configuration:
-    """The advertisements, arranged so that a Service looks only at those of its own pool."""
+    """The parsed advertisements, and which of them apply to each pool."""
 
     def __init__(self, cluster: Cluster) -> None:
         objects = [each for kind in _ADVERTISEMENTS for each in cluster.objects(kind)]
         self.advertisements = [_parse(each) for each in sorted(objects, key=str)]
         self.pools = {pool.key.name: pool for pool in cluster.objects(METALLB_POOLS)}
-        self._by_name: defaultdict[str, list[_Advertisement]] = defaultdict(list)
-        self._others: list[_Advertisement] = []  # these pick every pool, or pick pools by label
-        for each in self.advertisements:
-            for name in each.pool_names:
-                self._by_name[name].append(each)
-            if each.pool_labels is not None or not each.pool_names:
-                self._others.append(each)
+        self.of_pool = functools.lru_cache(maxsize=1024)(self._of_pool)
 
-    def of_pool(self, name: str) -> list[_Advertisement]:
+    def _of_pool(self, name: str) -> list[_Advertisement]:
         """A Service that has no pool yet may get any, so with no name all of them count."""
-        if not name:
-            return self.advertisements
-        others = (each for each in self._others if name not in each.pool_names)
-        return [*self._by_name.get(name, ()), *(each for each in others if self._picks(each, name))]
+        return [each for each in self.advertisements if not name or self._picks(each, name)]
 
     def _picks(self, advertisement: _Advertisement, name: str) -> bool:
-        if advertisement.pool_labels is None:
+        if name in advertisement.pool_names:
             return True
+        if advertisement.pool_labels is None:
+            return not advertisement.pool_names
         if name not in self.pools:
             why = f"it picks pools by label, and IPAddressPool {quoted(name)} was not found"
             raise unreadable_object(advertisement.source, why)

@@ -1,4 +1,4 @@
-"""Which Pods are a DaemonSet's, and which node changes make its controller delete them."""
+"""Matches Pods to their DaemonSet, and a DaemonSet to the nodes that it runs on."""
 
 from collections.abc import Iterable
 

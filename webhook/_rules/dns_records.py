@@ -1,4 +1,4 @@
-"""The DNS records of a Service or a node. None is ever left without a target."""
+"""Builds the DNS records of a Service or a node. None is ever left without a target."""
 
 import functools
 import hashlib
@@ -184,8 +184,7 @@ def _choose(
             (place, hashlib.blake2s(f"{salt} {address}".encode()).digest(), address)
             for address, place in places.items()
         )
-        fits = len(places) <= limit
-        if chosen := places if fits else [each for _, _, each in heapq.nsmallest(limit, ranked)]:
+        if chosen := [each for _, _, each in heapq.nsmallest(limit, ranked)]:
             targets[kind] = tuple(sorted(chosen))
     return targets
 

@@ -5,6 +5,7 @@ has 4,096 characters of them. Eight lines of 256 stay clear of that, with room f
 """
 
 import heapq
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from operator import attrgetter
@@ -68,40 +69,32 @@ def still_served(tally: Tally) -> str:
 def node_warnings(node: str, cause: str, effects: Iterable[Effect]) -> list[str]:
     """Warnings for a change that takes `node` out of some sets. `cause` follows its name."""
     harms: dict[_Harm, list[Effect]] = {}
-    leaving = _Summary("leaves the eligible nodes of", attrgetter("eligible"))
-    unserved = _Summary("stops serving", attrgetter("serving"))
+    leaving: list[Effect] = []
+    unserved: list[Effect] = []
     for effect in effects:
-        if not (effect.loses_node or effect.after.serving < effect.before.serving):
-            continue
-        summary = leaving if effect.loses_node else unserved
-        summary.total += len(effect.services)
-        if harm := _harm(effect):
-            harms.setdefault(harm, []).append(effect)
-        else:
-            summary.unharmed.append(effect)
+        if effect.loses_node or effect.after.serving < effect.before.serving:
+            (leaving if effect.loses_node else unserved).append(effect)
+            if harm := _harm(effect):
+                harms.setdefault(harm, []).append(effect)
 
     subject = node_phrase(node)
-    lines = _spell_out(harms, f": {subject} {cause}") if harms else []
-    if leaving.unharmed or unserved.unharmed:  # or else those lines have named every Service
-        lines.append(f"{subject} {leaving if leaving.unharmed else unserved}")
-    return lines
+    lines = _spell_out(harms, f": {subject} {cause}")
+    summary = _summary("leaves the eligible nodes of", attrgetter("eligible"), leaving) or _summary(
+        "stops serving", attrgetter("serving"), unserved
+    )
+    return [*lines, f"{subject} {summary}"] if summary else lines
 
 
-class _Summary:
-    """How many Services lose a node from one of their sets."""
-
-    def __init__(self, verb: str, size: Callable[[Tally], int]) -> None:
-        self.total = 0
-        self.unharmed: list[Effect] = []
-        self._verb, self._size = verb, size
-
-    def __str__(self) -> str:
-        size = self._size
-        # The example is the Service with the fewest nodes left.
-        first = min(self.unharmed, key=lambda effect: (size(effect.after), effect.services[0]))
-        example = f"{first.services[0]} {size(first.before)} -> {size(first.after)}"
-        rest = f", and {self.total - 1} more" if self.total > 1 else ""
-        return f"{self._verb} {counted(self.total, 'Service')} ({example}{rest})"
+def _summary(verb: str, size: Callable[[Tally], int], effects: Sequence[Effect]) -> str:
+    """Counts the Services that lose a node. Empty if each has a warning of its own."""
+    if not (unharmed := [effect for effect in effects if not _harm(effect)]):
+        return ""
+    # The example is the Service with the fewest nodes left.
+    first = min(unharmed, key=lambda effect: (size(effect.after), effect.services[0]))
+    example = f"{first.services[0]} {size(first.before)} -> {size(first.after)}"
+    total = count_services(effects)
+    rest = f", and {total - 1} more" if total > 1 else ""
+    return f"{verb} {counted(total, 'Service')} ({example}{rest})"
 
 
 class _Harm(StrEnum):
@@ -130,7 +123,7 @@ def _harm(effect: Effect) -> _Harm | None:
 
 
 def _spell_out(harms: dict[_Harm, list[Effect]], because: str) -> list[str]:
-    """A line for each Service while there is room, and otherwise one for all that fare alike."""
+    """A line for each Service while there is room, and otherwise one for all with the same harm."""
     lines: list[str] = []
     for position, harm in enumerate(filter(harms.__contains__, _Harm), start=1):
         effects, cause = harms[harm], because if harm in (_Harm.OUTAGE, _Harm.EMPTY) else ""
@@ -257,9 +250,6 @@ def _first_keys(effects: Iterable[Effect]) -> list[Key]:
 
 
 def by_name(effects: Iterable[Effect]) -> Iterator[tuple[Key, Effect]]:
-    """Lazily, because one effect can stand for thousands of Services."""
-
-    def pairs(effect: Effect) -> Iterator[tuple[Key, Effect]]:
-        return ((key, effect) for key in effect.services)
-
-    return heapq.merge(*map(pairs, effects), key=lambda pair: pair[0])
+    """Each Service with its effect. Lazy, because one effect can stand for thousands."""
+    pairs = (zip(effect.services, itertools.repeat(effect)) for effect in effects)
+    return heapq.merge(*pairs, key=lambda pair: pair[0])

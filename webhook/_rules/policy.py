@@ -1,4 +1,4 @@
-"""What a Service asks of nodeward in its `nodeward.io/` annotations."""
+"""Parses a Service's `nodeward.io/` annotations, and collects what is wrong with them."""
 
 import difflib
 import re
@@ -84,8 +84,6 @@ def read_policy(service: Service, rules: RuleSettings, providers: Collection[str
     """`providers` are the names that `nodeward.io/provider` may take."""
     if service.load_balancer_class in rules.ignored_classes:
         return Policy(ignored=True)
-    if not service.annotations:
-        return Policy(scope=rules.hash_scope)
     reader = _Reader(service)
     ignore = reader.read(names.IGNORE, _boolean, False)
     if ignore:

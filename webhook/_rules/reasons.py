@@ -56,9 +56,9 @@ def node_reasons(node: Node, rules: RuleSettings, *, graced: bool = False) -> tu
             reasons.append(Reason.DELETING)
         if node.unschedulable:
             reasons.append(Reason.CORDONED)
-        if node.taints and taints_among(node, rules.removal_taints):
+        if taints_among(node, rules.removal_taints):
             reasons.append(Reason.REMOVAL_TAINT)
-    if node.taints and taints_among(node, rules.startup_taints):
+    if taints_among(node, rules.startup_taints):
         reasons.append(Reason.STARTUP_TAINT)
     if rules.require_ready and not graced:
         if not node.ready:

@@ -1,4 +1,4 @@
-"""The one definition of a Service's state, and of a breach."""
+"""Defines a Service's state, and when a change breaches its minimum."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -28,10 +28,7 @@ class Tally(Struct, frozen=True, gc=False):
     @property
     def ready(self) -> int:
         """The eligible nodes that count against the minimum: those with ready endpoints."""
-        return self.eligible if self.tier is _READY else 0
-
-
-_READY = Tier.READY
+        return self.eligible if self.tier is Tier.READY else 0
 
 
 class Minimum(NamedTuple):

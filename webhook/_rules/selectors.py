@@ -70,12 +70,10 @@ class Selector:
         self._hash = hash(frozenset(merged.items()))
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        if not labels.keys() >= self._required:
-            return False
-        for key in self.constraints.keys() & labels.keys():
-            if not self.constraints[key].accepts(labels[key]):
-                return False
-        return True
+        return labels.keys() >= self._required and all(
+            self.constraints[key].accepts(labels[key])
+            for key in self.constraints.keys() & labels.keys()
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Selector) and self.constraints == other.constraints

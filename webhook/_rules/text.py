@@ -1,4 +1,4 @@
-"""Small pieces of English, and the taming of text that users wrote."""
+"""Formats counts and lists, and escapes text that users wrote."""
 
 from collections.abc import Iterable
 
