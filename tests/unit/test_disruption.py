@@ -12,7 +12,7 @@ from tests.support.contexts import EPOCH, context_of, on_virtual_time, respond, 
 from tests.support.objects import model, node, ours, service, snapshot_of
 from tests.support.reviews import review
 from webhook._features.budget.allocation import Allocation, Draw
-from webhook._runtime.problems import ProblemReporter
+from webhook._runtime.recorder import ProblemReporter
 
 KEY = "nodeward.io/allow-disruption"
 SOON = "2030-03-17T17:50:00Z"  # 200 s after the epoch of virtual time

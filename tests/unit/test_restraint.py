@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from collections import Counter
 
 import pytest
@@ -12,7 +13,7 @@ from webhook._features.hash import Hash
 from webhook._kube.client import Reply
 from webhook._kube.errors import ApiError, UnreachableError
 from webhook._model.objects import Key
-from webhook._model.resources import SERVICES
+from webhook._model.resources import NODES, SERVICES
 from webhook._runtime import recorder
 from webhook._runtime.controller import Controller
 from webhook._runtime.recorder import EventReason
@@ -27,10 +28,11 @@ class Api:
 
     def __init__(self, trouble=None):
         self.tried, self.stored, self._trouble = [], [], trouble
+        self.listed = []
 
     async def request(self, method, path, body=None, **_):
         if method == "GET":
-            return Reply(b'{"metadata": {}, "items": []}', [])
+            return Reply(json.dumps({"metadata": {}, "items": self.listed}).encode(), [])
         self.tried.append(path)
         if self._trouble:
             await self._trouble(path)
@@ -170,11 +172,71 @@ async def test_a_value_that_flaps_or_an_object_that_is_made_again_is_no_fight():
     assert (len(api.stored), patcher.writer.fights) == (40, {})
 
 
+class Labeller(Controller):
+    name = "labeller"
+
+    def everything(self):
+        return list(self.snapshot.nodes)
+
+    async def reconcile(self, key):
+        await self.writer.send(self.name, "PATCH", NODES.path(name=key), {"a": 1}, urgent=True)
+
+
+def labeller_of(api, count):
+    return Labeller(context_of(snapshot_of(*(node(f"n{n}") for n in range(count))), client=api))
+
+
+@pytest.mark.parametrize("hangs", [True, False])
+@on_virtual_time
+async def test_urgent_writes_that_hang_or_fail_delay_no_other_node(hangs):
+    async def trouble(path):
+        if not path.endswith("/n5"):
+            await asyncio.sleep(15 * hangs)
+            raise ApiError(500, "no")
+
+    api = Api(trouble)
+    labeller = labeller_of(api, 6)
+    async with running(labeller):
+        await asyncio.sleep(5)
+        labeller.wake(["n5"])
+        await asyncio.sleep(1)
+    assert api.times("/n5") == pytest.approx([0.01, 5.01])
+
+
+@on_virtual_time
+async def test_an_urgent_write_that_is_undone_backs_off():
+    api = Api()
+    labeller = labeller_of(api, 1)
+    async with running(labeller, labeller.recorder):
+        for _ in range(600):
+            labeller.wake(["n0"])
+            await asyncio.sleep(0.1)
+    assert len(api.times("/nodes/")) < 13
+    assert [reason for reason, _ in api.events("n0")] == ["WriteUndone"]
+
+
+@pytest.mark.parametrize("replica", ["this", "another"])
+@on_virtual_time
+async def test_a_repeat_after_another_write_of_ours_was_not_undone(replica):
+    api = Api()
+    if replica == "another":  # whose write shows only as a field that nodeward has come to own
+        ours = {"manager": "nodeward", "fieldsV1": {"f:metadata": {}}}
+        api.listed = [{"metadata": {"resourceVersion": "2", "managedFields": [ours]}}]
+    labeller = labeller_of(api, 1)
+    async with running(labeller):
+        for _ in range(20):
+            labeller.wake(["n0"])
+            await asyncio.sleep(0.1)
+            if replica == "this":
+                await labeller.writer.send("review", "PATCH", NODES.path(name="n0"), {"b": 1})
+    assert (labeller.writer.writes["labeller", "ok"], labeller.writer.fights) == (20, {})
+
+
 @on_virtual_time
 async def test_made_up_field_managers_cannot_flood_the_metric():
     writer = context_of(snapshot_of()).writer
     for number in range(500):
-        writer.count_fight("hash", f"m{number}\n")
+        writer.count_revert("hash", f"m{number}\n")
     assert (len(writer.fights), writer.fights["hash", "other"]) == (51, 450)
     assert writer.fights["hash", "m0\\n"] == 1
 

@@ -29,8 +29,7 @@ from webhook._rules.settings import Scope
 from webhook._rules.text import counted
 from webhook._runtime.context import Context
 from webhook._runtime.controller import Controller
-from webhook._runtime.problems import ProblemReporter
-from webhook._runtime.recorder import EventReason
+from webhook._runtime.recorder import EventReason, ProblemReporter
 from webhook._runtime.settings import Settings
 from webhook._runtime.workers import Worker
 

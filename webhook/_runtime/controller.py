@@ -1,23 +1,23 @@
-"""What every controller shares: a queue fed by the snapshot, workers, and restraint in writing."""
+"""The base of every controller: a queue fed by the snapshot, and Events about its writes."""
 
 import logging
-from abc import ABC, abstractmethod
+import math
+from abc import abstractmethod
 from collections.abc import Collection, Hashable
 from http import HTTPStatus
-from typing import ClassVar, Generic
+
+from cachetools import TTLCache
 
 from webhook._engine.snapshot import Observer
-from webhook._kube.client import Reply
 from webhook._kube.errors import ApiError, KubeError
 from webhook._model.objects import Key, Node, Service
 from webhook._runtime.context import Context
 from webhook._runtime.queue import K, WorkQueue
-from webhook._runtime.recent import Recent
 from webhook._runtime.recorder import EventReason
-from webhook._runtime.reverted_writes import Fights, Subject, report_fight
-from webhook._runtime.worker_pool import Crew, Failures
+from webhook._runtime.reverted_writes import Reverter
+from webhook._runtime.worker_pool import WorkerPool
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
-from webhook._runtime.write_context import PostponedError, Write
+from webhook._runtime.writer import Attempt
 
 log = logging.getLogger(__name__)
 
@@ -32,25 +32,19 @@ _SERVER_TROUBLE = (
 )
 
 
-class Controller(Observer, ABC, Generic[K]):
-    name: ClassVar[str]
-    workers: ClassVar[int] = 2
-
+class Controller(Observer, WorkerPool[K]):
     def __init__(self, context: Context) -> None:
+        super().__init__(WorkQueue(), context.clock, context.errors)
         self.context, self.snapshot = context, context.snapshot
         self.writer, self.recorder = context.writer, context.recorder
-        self.queue: WorkQueue[K] = WorkQueue()
         context.errors.setdefault(self.name, 0)
-        self._fights = Fights(context.client, context.clock)
-        self._complaints: Recent[Hashable, bool] = Recent(context.clock, _TELL_AGAIN_AFTER)
+        self._reported = TTLCache[Hashable, bool](
+            math.inf, _TELL_AGAIN_AFTER, context.clock.monotonic
+        )
 
     @abstractmethod
     def everything(self) -> Collection[K]:
         """The keys to look at when leadership begins."""
-
-    @abstractmethod
-    async def reconcile(self, key: K) -> None:
-        """Make one thing right, from the caches as they are now, whatever event woke us."""
 
     async def prepare(self) -> None:
         """Whatever must be done before the first reconcile. Changes meanwhile are queued."""
@@ -76,35 +70,26 @@ class Controller(Observer, ABC, Generic[K]):
         with self.snapshot.observed_by(self):
             self.queue.add(self.everything())
             await self.prepare()
-            await Crew(self, self.workers, self.context.clock, self.context.errors).run()
+            await super().run()
 
-    # What the crew calls
+    def uid_of(self, key: K) -> str:
+        return subject.uid if (subject := self.subject(key)) else ""
 
-    async def before_write(self, key: K, write: Write) -> None:
-        identity = self._identity(key)
-        if opponent := await self._fights.new_round(identity, write):
-            note = report_fight(self.writer, self.name, key, opponent)
-            self._complain(key, EventReason.WRITE_UNDONE, note, about=opponent.manager)
-        if wait := self._fights.wait(identity, write):
-            raise PostponedError(wait)
-
-    def after_write(self, key: K, write: Write, reply: Reply) -> None:
-        self._fights.stored(self._identity(key), write, reply)
-
-    def write_failed(self, key: K, error: KubeError, failures: Failures) -> None:
+    def write_failed(self, key: K, error: KubeError, attempt: Attempt) -> None:
         refused = isinstance(error, ApiError) and error.status not in _SERVER_TROUBLE
-        if failures.hung or (refused and failures.count >= _FAILURES_TO_TELL):
+        if attempt.hung or (refused and attempt.failures.count >= _FAILURES_TO_TELL):
             note = f"nodeward's {self.name} write failed, and will be tried again: {error}"
-            if failures.hung and not refused:
+            if attempt.hung and not refused:
                 note += "; an admission webhook that does not answer can cause this"
-            self._complain(key, EventReason.WRITE_FAILED, note)
+            self._report(key, EventReason.WRITE_FAILED, note)
 
-    def _identity(self, key: K) -> Subject:
-        subject = self.subject(key)
-        return Subject(key, subject.uid if subject else "")
+    def write_reverted(self, key: K, reverter: Reverter) -> None:
+        fields = {"controller": self.name, "object": key, "manager": reverter.manager}
+        log.warning("a write keeps being undone; backing off", extra=fields)
+        self._report(key, EventReason.WRITE_UNDONE, reverter.describe(self.name), reverter.manager)
 
-    def _complain(self, key: K, reason: EventReason, note: str, about: str = "") -> None:
-        complaint = self._identity(key), reason, about
-        if (subject := self.subject(key)) and not self._complaints.get(complaint):
-            self._complaints.put(complaint, True)
+    def _report(self, key: K, reason: EventReason, note: str, manager: str = "") -> None:
+        report = key, self.uid_of(key), reason, manager
+        if (subject := self.subject(key)) and report not in self._reported:
+            self._reported[report] = True
             self.recorder.record(subject, reason, note)

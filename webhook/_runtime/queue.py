@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -14,7 +14,7 @@ def namespace_of(key: Hashable) -> str:
 
 
 class _Lane(Generic[K]):
-    """Namespaces take turns, and within one the keys keep their order."""
+    """Namespaces are served round-robin, and within one the keys keep their order."""
 
     def __init__(self) -> None:
         self._namespaces: OrderedDict[str, OrderedDict[K, None]] = OrderedDict()
@@ -36,9 +36,9 @@ class _Lane(Generic[K]):
             if not keys:
                 del self._namespaces[namespace]
 
-    def pop(self, paused: Container[str]) -> K | None:
+    def pop(self, allows: Callable[[str], bool]) -> K | None:
         for namespace, keys in self._namespaces.items():
-            if namespace not in paused:
+            if allows(namespace):
                 self._namespaces.move_to_end(namespace)
                 self.discard(key := next(iter(keys)))
                 return key
@@ -58,8 +58,7 @@ class WorkQueue(Generic[K]):
         self._active: set[K] = set()
         self._again: dict[K, bool] = {}  # active keys that were added again, and their lane
         self._timers: dict[K, asyncio.TimerHandle] = {}
-        self._paused: dict[str, asyncio.TimerHandle | None] = {}
-        self._work = asyncio.Event()
+        self.changed = asyncio.Event()  # set it to make `take` look again
 
     def __len__(self) -> int:
         return len(self._express) + len(self._bulk) + len(self._active) + len(self._timers)
@@ -73,7 +72,7 @@ class WorkQueue(Generic[K]):
                 self._express.add(key)
             elif key not in self._express:
                 self._bulk.add(key)
-        self._work.set()
+        self.changed.set()
 
     def add_after(self, key: K, delay: float, *, express: bool = False) -> None:
         def fire() -> None:
@@ -83,30 +82,18 @@ class WorkQueue(Generic[K]):
         self._cancel_timer(key)
         self._timers[key] = asyncio.get_running_loop().call_later(delay, fire)
 
-    def pause(self, namespace: str, delay: float | None = None) -> None:
-        """Hand out none of a namespace's keys until `resume`, or until the delay is over."""
-        if timer := self._paused.get(namespace):
-            timer.cancel()
-        later = asyncio.get_running_loop().call_later
-        self._paused[namespace] = None if delay is None else later(delay, self.resume, namespace)
-
-    def resume(self, namespace: str) -> None:
-        if namespace in self._paused:
-            if timer := self._paused.pop(namespace):
-                timer.cancel()
-            self._work.set()
-
-    async def take(self) -> K:
+    async def take(self, allows: Callable[[str], bool] = lambda _: True) -> K:
+        """The next key of a namespace that is allowed."""
         while True:
             lanes = self._express, self._bulk
             for lane in lanes if self._express_next else reversed(lanes):
-                if (key := lane.pop(self._paused)) is not None:
+                if (key := lane.pop(allows)) is not None:
                     self._express_next = self._express_first or lane is self._bulk
                     self._cancel_timer(key)
                     self._active.add(key)
                     return key
-            self._work.clear()
-            await self._work.wait()
+            self.changed.clear()
+            await self.changed.wait()
 
     def done(self, key: K) -> None:
         self._active.remove(key)
@@ -116,8 +103,6 @@ class WorkQueue(Generic[K]):
     def close(self) -> None:
         for key in list(self._timers):
             self._cancel_timer(key)
-        for namespace in list(self._paused):
-            self.resume(namespace)
 
     def _cancel_timer(self, key: K) -> None:
         if timer := self._timers.pop(key, None):

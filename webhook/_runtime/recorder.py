@@ -4,27 +4,30 @@ Each object has an allowance for each topic, such as whether it is served. Past 
 Event takes the place of one that is still waiting, so the last word on a topic is always sent.
 """
 
+import asyncio
 import contextlib
 import hashlib
 import logging
+import math
 import secrets
 from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from webhook._kube.client import Reply
+from cachetools import TTLCache
+
 from webhook._kube.errors import ConflictError, KubeError
 from webhook._kube.timing import Clock
 from webhook._model import names
-from webhook._model.objects import Node, Service
+from webhook._model.objects import Key, Node, Service
 from webhook._model.resources import EVENTS, Json
+from webhook._model.times import format_time
 from webhook._rules.text import one_line
 from webhook._runtime.queue import WorkQueue
-from webhook._runtime.recent import Recent
-from webhook._runtime.worker_pool import Crew, Failures
+from webhook._runtime.worker_pool import WorkerPool
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
-from webhook._runtime.write_context import Write
-from webhook._runtime.writer import Writer
+from webhook._runtime.writer import Attempt, Writer
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +36,10 @@ _BACKLOG = 10_000  # enough for every covered Service of a large cluster to empt
 _BURST = 50  # one Service can have over 40 problems at once
 _SECONDS_PER_EVENT = 10.0  # once the burst is spent
 _ATTEMPTS = 12  # which back-off spreads over about three minutes
+# The API server keeps an Event for an hour by default. At a third of that, a reminder that is lost
+# in a change of leader leaves no gap.
+_REMINDER_PERIOD = 1200
+_TOO_FRESH = 60  # a problem that was reported this recently can wait for the next round
 
 
 class EventReason(StrEnum):
@@ -85,17 +92,20 @@ class _Topic(NamedTuple):
     reason: EventReason
 
 
-class Recorder:
+class Recorder(WorkerPool[_Topic]):
     name = "events"
+    workers = 1
 
     def __init__(self, writer: Writer, clock: Clock, instance: str) -> None:
-        self.queue: WorkQueue[_Topic] = WorkQueue(express_first=True)
+        super().__init__(WorkQueue(express_first=True), clock, Counter())
         self._writer, self._clock, self._instance = writer, clock, instance
         self._waiting: dict[_Topic, deque[Json]] = {}  # the oldest first
         self._backlog: Counter[str] = Counter()  # by namespace
         self._total = 0
         # When a topic will have its whole allowance again.
-        self._restored: Recent[_Topic, float] = Recent(clock, _BURST * _SECONDS_PER_EVENT)
+        self._restored = TTLCache[_Topic, float](
+            math.inf, _BURST * _SECONDS_PER_EVENT, clock.monotonic
+        )
 
     def record(self, subject: Service | Node, reason: EventReason, note: str) -> None:
         topic = _Topic(*subject.key, subject.uid, _TOPICS.get(reason, reason))
@@ -122,9 +132,7 @@ class Recorder:
 
     async def run(self) -> None:
         self.queue.add(self._waiting)
-        await Crew(self, 1, self._clock, Counter()).run()
-
-    # What the crew calls
+        await super().run()
 
     async def reconcile(self, key: _Topic) -> None:
         if not (events := self._waiting.get(key)):
@@ -144,18 +152,12 @@ class Recorder:
                 raise
             log.warning("cannot record an Event", extra={"error": error})
         spent_from = max(self._restored.get(key) or 0, self._clock.monotonic())
-        self._restored.put(key, spent_from + _SECONDS_PER_EVENT)
+        self._restored[key] = spent_from + _SECONDS_PER_EVENT
         if events[0] is event:  # unless it was folded while it was being sent
             self._finish_oldest(key)
 
-    async def before_write(self, key: _Topic, write: Write) -> None:
-        """Nobody fights over an Event."""
-
-    def after_write(self, key: _Topic, write: Write, reply: Reply) -> None:
-        pass
-
-    def write_failed(self, key: _Topic, error: KubeError, failures: Failures) -> None:
-        if failures.count >= _ATTEMPTS:
+    def write_failed(self, key: _Topic, error: KubeError, attempt: Attempt) -> None:
+        if attempt.failures.count >= _ATTEMPTS:
             self._writer.writes[self.name, "dropped"] += 1
             self._finish_oldest(key)
 
@@ -219,3 +221,46 @@ class Recorder:
 
 def _has_outage(events: deque[Json]) -> bool:
     return any(event["reason"] in _OUTAGES for event in events)
+
+
+class ProblemReporter:
+    """Keeps an `InvalidConfiguration` Event on a Service for as long as its problem lasts."""
+
+    def __init__(self, recorder: Recorder, clock: Clock) -> None:
+        self._recorder, self._clock = recorder, clock
+        # Each problem of a Service, with the Unix time at which it was first reported.
+        self._known: dict[Key, tuple[Service, dict[str, float]]] = {}
+
+    def report(self, key: Key, service: Service | None, problems: Iterable[str]) -> None:
+        """`problems` are all that the Service has now. Only the new ones are recorded."""
+        before, known = self._known.pop(key, (None, dict[str, float]()))
+        if service and (current := set(problems)):
+            known = known if before and before.uid == service.uid else {}
+            now = self._clock.unix()
+            self._known[key] = service, {each: known.get(each, now) for each in current}
+            self._record(service, current - known.keys())
+
+    @contextlib.contextmanager
+    def reminding(self) -> Iterator[None]:
+        """Within this block, the problems that last are recorded again before they expire."""
+        reminders = asyncio.create_task(self._remind())
+        try:
+            yield
+        finally:
+            reminders.cancel()
+
+    async def _remind(self) -> None:
+        # Reminders fall on round times, so that frequent changes of leader cannot put them off.
+        # The time in the note also sets each apart from the last, which would count as a repeat.
+        while True:
+            now = self._clock.unix()
+            due = (now // _REMINDER_PERIOD + 1) * _REMINDER_PERIOD
+            await asyncio.sleep(due - now)
+            ending = f" (still so at {format_time(due)})"
+            for service, problems in self._known.values():
+                lasting = (each for each, since in problems.items() if due - since > _TOO_FRESH)
+                self._record(service, (each + ending for each in lasting))
+
+    def _record(self, service: Service, notes: Iterable[str]) -> None:
+        for note in sorted(notes):
+            self._recorder.record(service, EventReason.INVALID_CONFIGURATION, note)

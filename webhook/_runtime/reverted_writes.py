@@ -1,16 +1,18 @@
-"""Notices a write that keeps being undone, slows it down, and finds out who undoes it.
+"""Detects a write that keeps being undone, delays its repeats, and finds out who undoes it.
 
 A controller writes only what differs. So if it asks for the same thing again, with no other write
-of its own in between, someone has undone it.
+of ours to that object in between, someone has undone it.
 """
 
 import contextlib
-import logging
-from collections.abc import Hashable
+import functools
+import math
+import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
+from cachetools import TTLCache
 
 from webhook._kube.client import Client, Reply
 from webhook._kube.errors import KubeError
@@ -20,47 +22,71 @@ from webhook._model import names
 from webhook._model.decoding import decoder
 from webhook._model.wire import Shape
 from webhook._rules.text import first_few, quoted
-from webhook._runtime.recent import Recent
-from webhook._runtime.write_context import Write
-from webhook._runtime.writer import Writer
 
-log = logging.getLogger(__name__)
-
-UNKNOWN = "unknown"
 _FREE_REPEATS = 4  # a person may well undo something a few times by hand
 _CACHE_LAG = 1.0
 _LONGEST_WAIT = 300.0
 _MEMORY = 3 * _LONGEST_WAIT  # so that a tool that syncs every few minutes is noticed too
+_PATH = re.compile(r"(/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+)?/[^/]+)/?([^/]*)")
+_INCIDENTAL = re.compile(rb'"(?:resourceVersion|lastTransitionTime)":"[^"]*"')
 
 
-class _Entry(Shape):
+class Write:
+    def __init__(self, method: str, path: str, body: Any) -> None:
+        self.method, self.body = method, body
+        # A POST has the object's name only in its body.
+        self.path = f"{path}/{body['metadata'].get('name', '')}" if method == "POST" else path
+        match = _PATH.match(self.path)
+        self.collection, self.name = match.groups() if match else (path, "")
+
+    @functools.cached_property
+    def intent(self) -> int:
+        """Equal for two writes that ask for the same thing."""
+        return hash((self.method, self.path, _INCIDENTAL.sub(b"", msgspec.json.encode(self.body))))
+
+
+class Reverter(NamedTuple):
+    """The field manager that undid a write."""
+
+    manager: str = "unknown"
+    candidates: tuple[str, ...] = ()  # if it is unknown, the object's other managers
+
+    def describe(self, controller: str) -> str:
+        who, hint = f"The field manager {quoted(self.manager, 128)}", ""
+        if self.manager == Reverter().manager:
+            who = "Something that leaves no trace in managedFields"
+        if self.manager == names.NAME:
+            hint = ". Is nodeward installed twice?"
+        elif others := self.candidates:
+            hint = f". The other managers are {first_few(map(quoted, others), len(others), 300)}"
+        return (
+            f"{who} keeps undoing nodeward's {controller} write,"
+            f" so nodeward repeats it less and less often{hint}"
+        )
+
+
+class _ManagedFields(Shape):
     manager: str = ""
     operation: str = ""
     subresource: str = ""
-    time: str | None = None
     fields_v1: msgspec.Raw = msgspec.Raw(b"{}")
 
 
 class _Metadata(Shape):
     resource_version: str = ""
-    managed_fields: list[_Entry] | None = None
+    managed_fields: list[_ManagedFields] | None = None
 
 
-class _Managed(Shape):
+class _Object(Shape):
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
 
 
-_decode = decoder(_Managed)
-
-
-class _Claim(NamedTuple):
-    size: int  # of the set of fields that a manager owns
-    time: str | None
+_decode = decoder(_Object)
 
 
 class _Ownership(NamedTuple):
     version: str
-    claims: dict[tuple[str, str, str], _Claim]  # by manager, operation and subresource
+    sizes: dict[tuple[str, str, str], int]  # of each manager's fields, by operation and subresource
 
     @classmethod
     def of(cls, body: bytes | msgspec.Raw) -> "_Ownership":
@@ -68,118 +94,79 @@ class _Ownership(NamedTuple):
             metadata = _decode(body).metadata
         except msgspec.DecodeError:
             metadata = _Metadata()
-        claims = {
-            (each.manager, each.operation, each.subresource): _Claim(len(each.fields_v1), each.time)
-            for each in metadata.managed_fields or ()
-        }
-        return cls(metadata.resource_version, claims)
-
-
-class Subject(NamedTuple):
-    key: Hashable
-    uid: str  # an object that is made again under the same name starts afresh
-
-
-class Opponent(NamedTuple):
-    manager: str
-    candidates: tuple[str, ...] = ()  # if it is unknown, the object's other managers
+        entries = metadata.managed_fields or ()
+        sizes = {(e.manager, e.operation, e.subresource): len(e.fields_v1) for e in entries}
+        return cls(metadata.resource_version, sizes)
 
 
 @dataclass(slots=True)
-class _Fight:
-    left: _Ownership  # the object as our last write left it
+class _History:
+    """Our last write to one object."""
+
+    uid: str  # an object that is made again under the same name starts afresh
+    intent: int
     repeats: int = 0
-    undone: bool = False  # that write is known to be
+    left: _Ownership | None = None  # the object as that write left it, once repeats are not free
+    undone: bool = False
     not_before: float = 0.0
     backoff: Backoff = field(default_factory=lambda: Backoff(1, _LONGEST_WAIT))
 
 
-class Fights:
-    """Those of one controller."""
-
+class RevertedWrites:
     def __init__(self, client: Client, clock: Clock) -> None:
-        self._client, self._clock = client, clock
-        self._last: Recent[Hashable, tuple[str, int]] = Recent(clock, _MEMORY)  # uid and intent
-        self._fights: Recent[Hashable, _Fight] = Recent(clock, _MEMORY)
+        self._client, self._now = client, clock.monotonic
+        self._history = TTLCache[str, _History](math.inf, _MEMORY, clock.monotonic)  # by path
 
-    async def new_round(self, subject: Subject, write: Write) -> Opponent | None:
-        """If this write would go on with a fight, begin its wait, and say who the fight is with."""
-        fight = self._continued_by(subject, write)
-        if fight is None or fight.undone or self.wait(subject, write):
-            return None
-        found = await self._look_up(write)
-        if found and found.version == fight.left.version and not fight.not_before:
-            # Nobody has written since we did, so most likely our cache has yet to show that write.
-            fight.not_before = self._clock.monotonic() + _CACHE_LAG
-            return None
-        fight.undone, fight.not_before = True, self._clock.monotonic() + fight.backoff.delay()
-        return _opponent(fight.left, found) if found else Opponent(UNKNOWN)
-
-    def wait(self, subject: Subject, write: Write) -> float:
-        """A write with other content never waits, so that a real change gets through a fight."""
-        fight = self._continued_by(subject, write)
-        return max(fight.not_before - self._clock.monotonic(), 0) if fight else 0
-
-    def stored(self, subject: Subject, write: Write, reply: Reply) -> None:
-        key = subject.key, write.target[0]
-        uid, intent = self._last.get(key) or (None, None)
-        self._last.put(key, (subject.uid, write.intent))
-        fight = self._fights.get(key)
-        if (uid, intent) == (subject.uid, write.intent):
-            self._fights.put(key, fight := fight or _Fight(_Ownership("", {})))
-            fight.repeats += 1
-        elif not (uid == subject.uid and fight and fight.repeats >= _FREE_REPEATS):
-            self._fights.discard(key)
+    def stored(self, write: Write, uid: str | None, reply: Reply) -> None:
+        """With no `uid`, the write only counts as one that came in between."""
+        last = self._history.pop(write.path, None)
+        if uid is None:
             return
-        fight.left, fight.undone, fight.not_before = _Ownership.of(reply.body), False, 0.0
+        if last and (last.uid, last.intent) == (uid, write.intent):
+            last.repeats += 1
+        elif not (last and last.uid == uid and last.left):
+            last = _History(uid, write.intent)
+        last.intent, last.undone, last.not_before = write.intent, False, 0.0
+        if last.repeats >= _FREE_REPEATS:
+            last.left = _Ownership.of(reply.body)
+        self._history[write.path] = last
+
+    async def check(self, write: Write, uid: str | None) -> tuple[float, Reverter | None]:
+        """How long a write must wait and, once for each time that it is undone, who undid it."""
+        last = self._history.get(write.path)
+        if not (last and last.left and (last.uid, last.intent) == (uid, write.intent)):
+            return 0, None
+        if (wait := last.not_before - self._now()) > 0 or last.undone:
+            return wait, None
+        left, found = last.left, await self._look_up(write)
+        if found and found.version == left.version and not last.not_before:
+            # Nobody has written since we did, so most likely our cache has yet to show that write.
+            wait, reverter = _CACHE_LAG, None
+        elif reverter := (_reverter(left, found) if found else Reverter()):
+            wait, last.undone = last.backoff.delay(), True
+        else:
+            self._history.pop(write.path, None)
+        last.not_before = self._now() + wait
+        return wait, reverter
 
     async def _look_up(self, write: Write) -> _Ownership | None:
-        collection, name = write.target
-        if name:  # or else it was deleted, and a deletion leaves no record
-            # A list, because nodeward has no right to get most of what it writes.
-            listed = items(self._client, collection, {"fieldSelector": f"metadata.name={name}"})
-            with contextlib.suppress(KubeError):
-                return next(iter([_Ownership.of(item) async for item in listed]), None)
+        # A list, because nodeward has no right to get most of what it writes.
+        query = {"fieldSelector": f"metadata.name={write.name}"}
+        with contextlib.suppress(KubeError):
+            found = [item async for item in items(self._client, write.collection, query)]
+            return _Ownership.of(found[0]) if found else None
         return None
 
-    def _continued_by(self, subject: Subject, write: Write) -> _Fight | None:
-        fight = self._fights.get(key := (subject.key, write.target[0]))
-        repeated = self._last.get(key) == (subject.uid, write.intent)
-        return fight if repeated and fight and fight.repeats >= _FREE_REPEATS else None
 
-
-def _opponent(left: _Ownership, found: _Ownership) -> Opponent:
+def _reverter(left: _Ownership, found: _Ownership) -> Reverter | None:
     """Whoever sets a field comes to own it. Whoever only removes one leaves no such trace."""
-    before, nothing = left.claims, _Claim(0, None)
-    others = {who: claim for who, claim in found.claims.items() if who[0] != names.NAME}
-    for who, claim in others.items():
-        if claim.size > before.get(who, nothing).size:
-            return Opponent(who[0])
-    ours = [who for who in before if who[0] == names.NAME]
-    intact = all(found.claims.get(who, nothing).size >= before[who].size for who in ours)
+    grown = [who[0] for who, size in found.sizes.items() if size > left.sizes.get(who, 0)]
+    if names.NAME in grown:
+        return None  # another replica wrote in between, as it does when it reviews an eviction
+    if grown:
+        return Reverter(grown[0])
+    ours = [who for who in left.sizes if who[0] == names.NAME]
+    intact = all(found.sizes.get(who) == left.sizes[who] for who in ours)
     if ours and intact and found.version != left.version:
-        return Opponent(names.NAME)  # our fields are still ours, yet their values are not
-    return Opponent(UNKNOWN, tuple(sorted({who[0] for who in others})))
-
-
-def report_fight(writer: Writer, controller: str, key: Hashable, opponent: Opponent) -> str:
-    """Count and log a round. Returns what to tell the object's owner."""
-    writer.count_fight(controller, opponent.manager)
-    fields = {"controller": controller, "object": key, "manager": opponent.manager}
-    log.warning("a write keeps being undone; backing off", extra=fields)
-    note = f"{_name_of(opponent)} keeps undoing nodeward's {controller} write"
-    return f"{note}, so nodeward repeats it less and less often{_hint(opponent)}"
-
-
-def _name_of(opponent: Opponent) -> str:
-    if opponent.manager == UNKNOWN:
-        return "Something that leaves no trace in managedFields"
-    return f"The field manager {quoted(opponent.manager, 128)}"
-
-
-def _hint(opponent: Opponent) -> str:
-    if opponent.manager == names.NAME:
-        return ". Is nodeward installed twice?"
-    if others := opponent.candidates:
-        return f". The other managers are {first_few(map(quoted, others), len(others), 300)}"
-    return ""
+        return Reverter(names.NAME)  # our fields are still ours, yet their values are not
+    return Reverter(candidates=tuple(sorted({who[0] for who in found.sizes} - {names.NAME})))

@@ -13,7 +13,7 @@ from webhook._rules.policy import DEFAULT_TTL, MAX_DNS_NAMES
 from webhook._rules.text import quoted
 from webhook._runtime.context import Context
 from webhook._runtime.controller import Controller
-from webhook._runtime.problems import ProblemReporter
+from webhook._runtime.recorder import ProblemReporter
 from webhook._runtime.workers import Metric, Readings
 
 PLACEHOLDER = Metric(

@@ -23,10 +23,14 @@ from webhook._rules import leaving
 from webhook._rules.reasons import taints_among
 from webhook._runtime.context import Context
 from webhook._runtime.recorder import EventReason
-from webhook._runtime.reverted_writes import Fights, Subject, report_fight
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
-from webhook._runtime.write_context import Write
-from webhook._runtime.writer import NotLeaderError
+from webhook._runtime.writer import (
+    Attempt,
+    Failures,
+    NotLeaderError,
+    PostponedError,
+    current_attempt,
+)
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +64,6 @@ class Excluder(Observer):
     def __init__(self, context: Context, departures: Departures | None) -> None:
         self._context, self._snapshot, self._departures = context, context.snapshot, departures
         self._nodes: dict[str, _Progress] = {}  # oldest first, which is the order of their turns
-        self._fights = Fights(context.client, context.clock)
         self._woken = asyncio.Event()
         self._busy = True
 
@@ -192,25 +195,29 @@ class Excluder(Observer):
             "labels": {names.EXCLUDE_LABEL: label},
             "annotations": {names.LEAVING_SINCE: since},
         }
-        subject = Subject(node.name, node.uid)
-        write = Write("PATCH", NODES.path(name=node.name), {"metadata": metadata})
-        if opponent := await self._fights.new_round(subject, write):
-            note = report_fight(self._context.writer, self.name, node.name, opponent)
-            self._context.recorder.record(node, EventReason.WRITE_UNDONE, note)
-        if self._fights.wait(subject, write):
-            return False
+        current_attempt.set(Attempt(node.uid, Failures(), lambda: None))
         progress.written_on, progress.not_before = node.version, 0.0
         progress.excluding = label == names.DRAIN_VALUE
         try:
-            if reply := await self._context.writer.send(
-                self.name, write.method, write.path, write.body, MERGE_PATCH, urgent=True
+            if await self._context.writer.send(
+                self.name,
+                "PATCH",
+                NODES.path(name=node.name),
+                {"metadata": metadata},
+                MERGE_PATCH,
+                urgent=True,
             ):
-                self._fights.stored(subject, write, reply)
                 progress.backoff.reset()
                 if over:
                     progress.told, progress.expired, progress.was_patient = None, False, False
                 return True
             progress.excluding = False  # a dry run
+        except PostponedError as postponed:
+            progress.written_on, progress.excluding = None, False
+            if reverter := postponed.reverter:
+                note = reverter.describe(self.name)
+                self._context.recorder.record(node, EventReason.WRITE_UNDONE, note)
+            return False
         except (ConflictError, NotFoundError):
             return False  # the watch is about to show why
         except (KubeError, NotLeaderError) as error:
