@@ -18,12 +18,11 @@ from tests.support.waiting import eventually
 from webhook._kube.client import STRATEGIC_PATCH
 from webhook._model.objects import Key
 from webhook._model.resources import ENDPOINT_SLICES, SECRETS, WEBHOOK_CONFIGURATIONS
-from webhook._ops.doctor import leader
-from webhook._ops.doctor.server import look
-from webhook._ops.doctor.webhooks import Destination
+from webhook._ops import doctor_checks
+from webhook._ops.doctor_checks import Destination, find_server
+from webhook._ops.source import with_cluster
 from webhook._tls import pki
 from webhook._tls.sources import renew, write_folder
-from webhook.cli._cluster import with_cluster
 
 MUTATING, VALIDATING = (each.path(name="nodeward") for each in WEBHOOK_CONFIGURATIONS)
 CHECKS = ("registered", "server", "certificate", "called", "leader", "hashes")
@@ -115,7 +114,7 @@ def test_doctor_names_each_way_of_being_broken(cluster, monkeypatch, tmp_path):
     assert found.keys() <= {"registered", "called"}
 
     server.process.kill()
-    monkeypatch.setattr(leader, "_PATIENCE", 0.25)
+    monkeypatch.setattr(doctor_checks, "_RENEWAL_TIMEOUT", 0.25)
     found = failures(cluster)
     assert found["server"].startswith(
         f"the server is down: nothing answers at 127.0.0.1:{server.port}"
@@ -126,7 +125,7 @@ def test_doctor_names_each_way_of_being_broken(cluster, monkeypatch, tmp_path):
 
 def test_doctor_looks_behind_a_service(cluster, monkeypatch):
     """As in a cluster, where the webhooks name a Service and the certificate is in a Secret."""
-    monkeypatch.setattr(leader, "_PATIENCE", 0.25)
+    monkeypatch.setattr(doctor_checks, "_RENEWAL_TIMEOUT", 0.25)
     cluster.stop_servers()
     cluster.register(free_ports()["webhook"])
     set_every_client_config(cluster, url=None, service={"name": "nodeward", "namespace": SYSTEM})
@@ -150,7 +149,9 @@ def test_doctor_looks_behind_a_service(cluster, monkeypatch):
         sighting = with_cluster(
             str(cluster.plane.kubeconfig),
             None,
-            lambda client: look(client, Destination("", 443, Key(SYSTEM, "nodeward")), SYSTEM),
+            lambda client: find_server(
+                client, Destination("", 443, Key(SYSTEM, "nodeward")), SYSTEM
+            ),
         )
         cluster.discard(ENDPOINT_SLICES.path(SYSTEM))
         assert sighting[:2] == (state is READY, f"the Service {SYSTEM}/nodeward has {expected}")

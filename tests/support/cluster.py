@@ -13,7 +13,7 @@ from webhook._kube.client import connect
 from webhook._kube.errors import ApiError, ConflictError, NotFoundError
 from webhook._model import kinds, resources
 from webhook._model.resources import DAEMON_SETS, ENDPOINT_SLICES, NODES, SERVICES
-from webhook._ops.register import register
+from webhook._ops.install import register
 from webhook._sandbox.sandbox import is_reviewed
 
 SYSTEM = "nodeward-system"

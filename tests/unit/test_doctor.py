@@ -9,11 +9,19 @@ from tests.support.objects import EXCLUDE, model, node, ours
 from webhook._kube.published import Published
 from webhook._model.resources import WEBHOOK_CONFIGURATIONS
 from webhook._model.times import format_time
-from webhook._ops.doctor.check import Check, Status
-from webhook._ops.doctor.nodes import notable
-from webhook._ops.doctor.server import Sighting, check_certificate, check_server
-from webhook._ops.doctor.webhooks import Calls, Destination, Webhook, check_registered
-from webhook._ops.register import shipped
+from webhook._ops.doctor import notable
+from webhook._ops.doctor_checks import (
+    Calls,
+    Check,
+    Destination,
+    ServerState,
+    Status,
+    Webhook,
+    check_certificate,
+    check_registered,
+    check_server,
+)
+from webhook._ops.install import shipped
 from webhook._rules.settings import RuleSettings
 from webhook._tls import pki
 from webhook._tls.trust import Registration
@@ -69,7 +77,7 @@ def test_a_certificate(life, age, host, expected):
     authority = pki.new_authority(timedelta(days=900), issued)
     leaf = pki.issue(authority, ["*.example.com"], timedelta(days=life), issued).certificate
     bundles = {Webhook("", ""): frozenset({authority.certificate})}
-    sighting, destination = Sighting(True, "", [leaf]), Destination(host, 443, None)
+    sighting, destination = ServerState(True, "", [leaf]), Destination(host, 443, None)
     assert check_certificate(sighting, Calls({}), bundles, destination, "ns", NOW)[:2] == expected
 
 
@@ -84,7 +92,7 @@ def test_a_guard_without_its_webhook_is_a_failure():
 
 
 def test_a_server_that_only_we_cannot_reach_is_not_called_down():
-    unreachable, leads = Sighting(False, "", from_here=True), Check(Status.OK, "")
+    unreachable, leads = ServerState(False, "", from_here=True), Check(Status.OK, "")
     probes = [{}, {Webhook("", ""): True}, {Webhook("", ""): False}]
     found = [check_server(unreachable, Calls(each), leads, "ns").failed for each in probes]
     assert found == [False, False, True]

@@ -1,1 +1,1 @@
-"""Nodes, Services and EndpointSlices from YAML or JSON, however they were saved."""
+"""Reads Kubernetes objects from YAML or JSON files, however they were saved."""

@@ -1,4 +1,4 @@
-"""From a document as it was typed to JSON as the API server would have served it.
+"""Coerces a document's scalars to the types that the API server would have served.
 
 Whether an unquoted `1.10` or `yes` is text depends on the field that holds it. The wire types say
 what each field is, so a new kind or field needs nothing here.
@@ -15,7 +15,7 @@ from webhook._files.document import BOOLEANS, Unquoted
 from webhook._model.wire import Codec
 from webhook._rules.text import quoted
 
-DAMAGE = "\N{REPLACEMENT CHARACTER}"  # what a byte that is not text has become
+REPLACEMENT = "\N{REPLACEMENT CHARACTER}"  # what a byte that is not text has become
 _ANY = inspect.AnyType()
 # A tenant can put any character in these, and must not make a dump unreadable by it.
 _FREE_TEXT = frozenset({"name", "uid", "zone"})
@@ -36,11 +36,11 @@ def decode(body: msgspec.Raw | dict[str, object], codec: Codec[Any, Any]) -> Any
         # What kubectl wrote fits as it is, and a large dump has no time for more.
         with contextlib.suppress(msgspec.ValidationError):
             return codec.decode(body)
-    return codec.decode(msgspec.json.encode(_fit(untyped(body), shape, "")))
+    return codec.decode(msgspec.json.encode(_coerce(untyped(body), shape, "")))
 
 
 def _damaged(data: bytes) -> bool:
-    return not data.isascii() and DAMAGE.encode() in data  # the first test is far quicker
+    return not data.isascii() and REPLACEMENT.encode() in data  # the first test is far quicker
 
 
 @functools.cache
@@ -62,8 +62,8 @@ def _fully_typed(shape: inspect.Type) -> bool:
     return not isinstance(shape, inspect.AnyType | inspect.CustomType)
 
 
-def _fit(value: object, shape: inspect.Type, field: str) -> object:
-    """What cannot be made to fit is passed on, for msgspec to say what is wrong and where."""
+def _coerce(value: object, shape: inspect.Type, field: str) -> object:
+    """What cannot be coerced is passed on, for msgspec to say what is wrong and where."""
     if isinstance(shape, inspect.UnionType):
         choices = [each for each in shape.types if not isinstance(each, inspect.NoneType)]
         shape = choices[0] if len(choices) == 1 else _ANY
@@ -71,13 +71,13 @@ def _fit(value: object, shape: inspect.Type, field: str) -> object:
         case inspect.StrType(), str() | int():
             return _text(value if field in _FREE_TEXT else _intact(value))
         case inspect.StructType(), dict():
-            return _fit_fields(value, shape)
+            return _coerce_fields(value, shape)
         case inspect.CollectionType(), list():
-            return [_fit(item, shape.item_type, field) for item in value]
+            return [_coerce(item, shape.item_type, field) for item in value]
         case inspect.DictType(value_type=inspect.StrType()), dict():
             return _guess(value, labels=True)
         case inspect.DictType(value_type=inspect.StructType() as each), dict():
-            return {str(key): _fit(item, each, field) for key, item in value.items()}
+            return {str(key): _coerce(item, each, field) for key, item in value.items()}
         case inspect.BoolType(), str():
             return BOOLEANS.get(value.lower(), _guess(value))
         case inspect.IntType(), str():
@@ -86,22 +86,22 @@ def _fit(value: object, shape: inspect.Type, field: str) -> object:
     return _guess(value, labels=_holds_labels(field))
 
 
-def _fit_fields(mapping: dict[str, object], shape: inspect.StructType) -> dict[str, object]:
+def _coerce_fields(mapping: dict[str, object], shape: inspect.StructType) -> dict[str, object]:
     for key in mapping:
         if not key.isascii():  # as when a web page indents with non-breaking spaces
             _intact(key)
             raise msgspec.ValidationError(f"the field name {quoted(key)} is not ASCII")
-    fitted: dict[str, object] = {}
+    coerced: dict[str, object] = {}
     for field in shape.fields:
         name, value = field.encode_name, mapping.get(field.encode_name)
         if value is None:
             # Null and absent are the same, except to a field that can hold a null.
             nullable = isinstance(field.type, inspect.UnionType) and field.type.includes_none
             if nullable and name in mapping:
-                fitted[name] = value
+                coerced[name] = value
         else:
-            fitted[name] = _fit(value, field.type, name)
-    return fitted
+            coerced[name] = _coerce(value, field.type, name)
+    return coerced
 
 
 def _guess(value: object, *, labels: bool = False) -> object:
@@ -134,6 +134,6 @@ def _text(scalar: object) -> str:
 
 def _intact(value: object) -> object:
     """A damaged key would be passed over as an unknown one, and a damaged name match nothing."""
-    if isinstance(value, str) and DAMAGE in value:
+    if isinstance(value, str) and REPLACEMENT in value:
         raise msgspec.ValidationError(f"{quoted(value, 80)} has a byte that is not UTF-8")
     return value

@@ -1,4 +1,4 @@
-"""What the YAML and JSON readers hand on."""
+"""The parsed document that the YAML and JSON readers both return, and their error."""
 
 from collections.abc import Callable
 from typing import NamedTuple

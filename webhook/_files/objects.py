@@ -1,4 +1,4 @@
-"""From documents to the model, forgiving what `kubectl apply` or a person would."""
+"""Converts documents to model objects, and rejects what the API server would reject."""
 
 import functools
 import re
@@ -63,8 +63,8 @@ def _items(listing: Document) -> Iterator[Document]:
 def _kind(document: Document) -> Kind | None:
     """The document's kind, if it is one that we read."""
     name, version = str(document.kind), str(document.api_version)
-    if coercion.DAMAGE in name + version or (
-        name.endswith("List") and coercion.DAMAGE in "".join(coercion.untyped(document.body))
+    if coercion.REPLACEMENT in name + version or (
+        name.endswith("List") and coercion.REPLACEMENT in "".join(coercion.untyped(document.body))
     ):
         raise BrokenFileError(document.line(), "this object has a byte that is not UTF-8")
     if not (kind := _KINDS.get(_plain(name))):
@@ -84,7 +84,7 @@ def _kind(document: Document) -> Kind | None:
 
 @functools.lru_cache(maxsize=256)
 def _plain(kind: str) -> str:
-    """A kind that differs from ours only in form is a slip, and not another project's kind."""
+    """A kind that differs from ours only in form is a typo, and not another project's kind."""
     return re.sub(r"\W", "", unicodedata.normalize("NFKC", kind)).lower()
 
 
@@ -109,7 +109,7 @@ def _decode(document: Document, kind: Kind, namespace: str) -> Any:
 
 
 def _refused_fields(wire: WireObject) -> Iterator[tuple[str, str]]:
-    """A slip in one of these would not fail later. It would quietly give another answer."""
+    """A typo in one of these would not fail later. It would quietly give another answer."""
     metadata = wire.metadata
     checks = [
         ("the name", metadata.name, _OBJECT_NAME),

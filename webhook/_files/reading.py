@@ -1,4 +1,4 @@
-"""Finding the files, and getting from their bytes to documents."""
+"""Finds the files that -f names, and decodes their bytes into objects."""
 
 import json
 import os
@@ -11,13 +11,13 @@ from typing import BinaryIO
 import msgspec
 
 from webhook._engine.plans import trimmed
-from webhook._files.coercion import DAMAGE
+from webhook._files.coercion import REPLACEMENT, untyped
 from webhook._files.document import BrokenFileError, Document
 from webhook._files.json import read_json
 from webhook._files.objects import objects
-from webhook._files.relevance import document_may_matter, named_after_a_kind, text_may_matter
 from webhook._files.yaml import read_yaml
 from webhook._model.errors import NodewardError
+from webhook._model.kinds import KINDS
 from webhook._model.objects import Object, Service
 from webhook._rules.text import counted, one_line, quoted
 
@@ -33,6 +33,24 @@ _LOGS_START = b"==== START logs for container "
 # The end is not always at the start of a line: a log need not finish its last one.
 _LOGS = re.compile(rb"(?ms)^%b.*?(?:(==== END logs for container [^\n]*)|\Z)" % _LOGS_START)
 _CLOSING_LINE = b"\nCluster info dumped to standard output"
+
+# An unreadable file in a folder is an error if it may hold a kind that we read, since skipping it
+# could hide a breach. Any other is skipped: support bundles and Git repositories are full of them.
+_NAMES = {name for kind in KINDS for name in (kind.resource.kind.lower(), kind.resource.plural)}
+# These identify a Node, a Service or an EndpointSlice that has lost its kind.
+_IDENTIFYING_FIELDS = frozenset(
+    {"nodeInfo", "podCIDR", "providerID", "taints", "unschedulable"}
+    | {"clusterIP", "externalTrafficPolicy", "sessionAffinity"}
+    | {"addressType"}
+)
+_IDENTIFYING_TEXT = re.compile(
+    rf"""
+    \b(?i:kind \W+ ({"|".join(kind.resource.kind for kind in KINDS)}) (List)?) \b
+    | \b({"|".join(_IDENTIFYING_FIELDS)}) ["']? \s* :
+    | \b apiVersion \W+ v1 \W+ items \b  # kubectl's List, where any kind may follow the break
+    """.encode(),
+    re.VERBOSE,
+)
 
 # Called with a file's name, the bytes read so far, and its size.
 Progress = Callable[[str, int, int], None]
@@ -80,12 +98,12 @@ class _File:
         self.skipped: BrokenFileError | None = None  # the first thing in it that was
         self._source = source
         self._in_folder = in_folder
-        self._expected = not in_folder or named_after_a_kind(Path(source))
+        self._expected = not in_folder or Path(source).stem.lower() in _NAMES
 
     def read(self, namespace: str, progress: Progress) -> Iterator[Object]:
         try:
             data, damaged = _to_utf8(_load(self._source))
-            data = _without_commentary(data)
+            data = _without_logs(data)
             for each in objects(self._documents(data, progress), namespace, self._kindless):
                 if damaged and isinstance(each, Service):
                     _check_annotations(each)
@@ -106,7 +124,7 @@ class _File:
             documents, rest = read_json(data)
             documents += read_yaml(rest, lambda done: progress(self.name, done, len(rest)))
         except BrokenFileError as error:
-            if self._expected or text_may_matter(data):
+            if self._expected or _IDENTIFYING_TEXT.search(data):
                 raise
             self.skipped = error
             return []
@@ -121,7 +139,7 @@ class _File:
         return documents
 
     def _kindless(self, document: Document, error: BrokenFileError) -> None:
-        if self._expected or document_may_matter(document):
+        if self._expected or _document_may_matter(document):
             raise error
         self.skipped = self.skipped or error
 
@@ -134,13 +152,13 @@ def _describe(name: str, error: BrokenFileError) -> str:
 def _load(source: str) -> bytes:
     if source != STDIN:
         with Path(source).open("rb") as file:
-            return _drain(file, os.fstat(file.fileno()).st_size)
+            return _read_bounded(file, os.fstat(file.fileno()).st_size)
     if sys.stdin is None:
         raise BrokenFileError(None, "it is closed")
-    return _drain(sys.stdin.buffer, 0)
+    return _read_bounded(sys.stdin.buffer, 0)
 
 
-def _drain(stream: BinaryIO, stated_size: int) -> bytes:
+def _read_bounded(stream: BinaryIO, stated_size: int) -> bytes:
     """A pipe states no size, and is read in chunks: `read(limit)` would reserve the whole limit."""
     _check_size(stated_size)
     chunks = [stream.read(stated_size or _CHUNK_BYTES)]
@@ -160,7 +178,7 @@ def _check_size(size: int) -> None:
 def _to_utf8(data: bytes) -> tuple[bytes, bool]:
     """Also says whether bytes were replaced, as a code page's accents are."""
     text = data.decode(json.detect_encoding(data), errors="replace")
-    damaged = DAMAGE in text and text.count(DAMAGE) > data.count(DAMAGE.encode())
+    damaged = REPLACEMENT in text and text.count(REPLACEMENT) > data.count(REPLACEMENT.encode())
     del data  # or a large dump would be in memory three times over
     # A byte order mark can also be in the middle, where two files were joined.
     return text.replace("\N{BYTE ORDER MARK}", "").encode(), damaged
@@ -169,12 +187,12 @@ def _to_utf8(data: bytes) -> tuple[bytes, bool]:
 def _check_annotations(service: Service) -> None:
     """Only the annotations that we read count, so a note may still have its accents."""
     for key, value in trimmed(service).annotations.items():
-        if DAMAGE in value:
+        if REPLACEMENT in value:
             cause = f"Service {service.key} has a byte that is not UTF-8 in {quoted(key, 80)}"
             raise BrokenFileError(None, cause)
 
 
-def _without_commentary(data: bytes) -> bytes:
+def _without_logs(data: bytes) -> bytes:
     """`kubectl cluster-info dump` adds Pods' logs and a closing line. Line numbers are kept."""
 
     def blank(logs: re.Match[bytes]) -> bytes:
@@ -185,3 +203,24 @@ def _without_commentary(data: bytes) -> bytes:
 
     lists = _LOGS.sub(blank, data) if _LOGS_START in data else data
     return lists.replace(_CLOSING_LINE, b"\n")
+
+
+def _document_may_matter(document: Document) -> bool:
+    """For an object or a list that has no kind."""
+    if document.items is None:
+        fields = untyped(document.body)
+        return "spec" in fields or "status" in fields or _has_identifying_fields(document)
+    # Items that name their kinds come from kubectl, and the lost ones may be of any kind.
+    return any(
+        document.api_version == "v1" if item.kind else _has_identifying_fields(item)
+        for item in document.items
+    )
+
+
+def _has_identifying_fields(document: Document) -> bool:
+    fields = untyped(document.body)
+    spec, status = fields.get("spec"), fields.get("status")
+    if isinstance(spec, dict) and "ports" in spec:  # deeper down, every workload has them
+        return True
+    parts = (fields, spec, status)
+    return any(isinstance(part, dict) and _IDENTIFYING_FIELDS & part.keys() for part in parts)

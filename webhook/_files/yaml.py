@@ -20,7 +20,7 @@ from webhook._rules.text import quoted
 MAX_ALIASED_VALUES = 1_000_000
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _NEVER_READ = frozenset({"managedFields", "images"})  # most of a Node, by size
-# What comes along with text that is pasted, and leaves the parser's own message a riddle.
+# What comes along with text that is pasted, and which the parser's own message does not explain.
 _PASTED = {
     re.compile(rb"(?m)^```"): "remove the Markdown fence",
     re.compile(rb"(?m)^\s*/[/*]"): "neither YAML nor JSON has // comments",

@@ -1,1 +1,1 @@
-"""Putting nodeward into a cluster, checking that it may run there, and taking it out again."""
+"""What the commands do on a cluster. Nothing here parses arguments or prints."""

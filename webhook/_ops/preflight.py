@@ -1,4 +1,4 @@
-"""What must be true before a server starts, so that a mistake costs one clear line."""
+"""Checks the server's rights, namespace and Kubernetes version before it starts."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The `nodeward` command: a module per subcommand, their tables and their exit codes."""
+"""The `nodeward` command: its options, tables and exit codes."""
 
 __all__ = ["main"]
 

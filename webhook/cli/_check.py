@@ -1,37 +1,21 @@
 """`nodeward check`."""
 
-import gc
-import time
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import click
 
 from webhook._engine.checks import NO_ZONE, Check, Finding, zones
 from webhook._engine.snapshot import Snapshot
+from webhook._model.errors import InputError
 from webhook._model.names import ZONE_LABEL
 from webhook._model.objects import Key
+from webhook._ops.check import check_until_passing
+from webhook._ops.source import Source
 from webhook._rules.text import counted, first_few
 from webhook.cli._options import duration, option
 from webhook.cli._output import note, print_data, say, warn
-from webhook.cli._source import InputError, OutageError, Source, source_flags
-from webhook.cli._verdict import BREACH, doubt_about
-from webhook.cli._waive import waive, waive_flag
-
-_POLL = 2.0
-# Each look lists the whole cluster, so a large one is left alone for most of the time.
-_REST_PER_SECOND_OF_READING = 2
-
-
-class _Outcome(NamedTuple):
-    snapshot: Snapshot
-    check: Check
-    doubt: str | None  # why having no failure would not be a pass
-
-    @property
-    def obstacle(self) -> str | None:
-        failing = list(map(str, self.check.failing))
-        return first_few(failing, len(failing), 80) if failing else self.doubt
+from webhook.cli._source import source_flags, waive_flag
+from webhook.cli._verdict import BREACH
 
 
 @click.command()
@@ -62,17 +46,9 @@ def check(
     """
     if wait and source.files:
         raise InputError("--wait follows a cluster, so it cannot be used with -f")
-    looked = False
-
-    def look() -> _Outcome:
-        nonlocal looked
-        snapshot = source.read(whole_cluster=True, quietly=looked)
-        waive(source, snapshot, waived, quietly=looked)
-        looked = True
-        result = Check(snapshot, survive, partial=bool(source.files))
-        return _Outcome(snapshot, result, _doubt(source, snapshot, result, survive))
-
-    snapshot, result, doubt = _until_it_passes(look, wait or 0)
+    snapshot, result, doubt = check_until_passing(
+        source, survive, waived, wait or 0, lambda why: say(f"waiting: {why}", err=True)
+    )
     if doubt and not result.failing:
         raise InputError(f"cannot tell whether the check passes: {doubt}")
     if doubt:
@@ -85,41 +61,6 @@ def check(
     else:
         _print(snapshot, result)
     return BREACH if result.failing else 0
-
-
-def _until_it_passes(look: Callable[[], _Outcome], seconds: float) -> _Outcome:
-    """The last outcome. An API server that is being upgraded too may be away for a while."""
-    deadline, reported = time.monotonic() + seconds, None
-    while True:
-        started = time.monotonic()
-        try:
-            outcome = look()
-            if not (obstacle := outcome.obstacle) or time.monotonic() >= deadline:
-                return outcome
-            del outcome
-        except OutageError as error:
-            if time.monotonic() >= deadline:
-                raise
-            obstacle = error.message
-        if obstacle != reported:
-            say(f"waiting: {obstacle}", err=True)
-            reported = obstacle
-        gc.collect()  # reading turns the collector off
-        now = time.monotonic()
-        rest = max(_POLL, (now - started) * _REST_PER_SECOND_OF_READING)
-        time.sleep(max(min(rest, deadline - now), 0))
-
-
-def _doubt(
-    source: Source, snapshot: Snapshot, result: Check, survive: tuple[str, ...]
-) -> str | None:
-    if survive and not snapshot.nodes:
-        return "--survive needs Nodes, and there are none"
-    if "zone" in survive and zones(snapshot).keys() == {NO_ZONE}:
-        return f"no Node has the label {ZONE_LABEL}"
-    if snapshot.services and not snapshot.nodes:
-        return None  # manifests come with no EndpointSlices either, and nothing asks for them
-    return doubt_about(source, snapshot, result.unjudged)
 
 
 def _limits(source: Source, snapshot: Snapshot, survive: tuple[str, ...]) -> Iterator[str]:

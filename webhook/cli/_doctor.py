@@ -8,19 +8,17 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from webhook._model.errors import NodewardError
+from webhook._model.errors import InputError, NodewardError
 from webhook._model.resources import Json
+from webhook._ops.source import RULE_FLAGS, with_cluster
 from webhook._rules.settings import RuleSettings
-from webhook.cli._cluster import with_cluster
-from webhook.cli._folding import folded
 from webhook.cli._main import BAD_INPUT, FAILED
-from webhook.cli._options import NAMESPACE, RULE_FLAGS, credentials, option
-from webhook.cli._output import Row, print_data, print_table, say
-from webhook.cli._source import InputError
+from webhook.cli._options import NAMESPACE, credentials, option, output_format
+from webhook.cli._output import Row, folded, print_data, print_table, say
 
 if TYPE_CHECKING:
     from webhook._kube.published import Published
-    from webhook._ops.doctor.examination import Report
+    from webhook._ops.doctor import Report
 
 _COLOURS = {"Warning": "yellow", "Unknown": "yellow", "Failed": "red"}
 _VERDICTS = {
@@ -37,7 +35,7 @@ _VERDICTS = {
     type=NAMESPACE,
     help="The namespace that nodeward is installed in. Otherwise its webhooks tell.",
 )
-@option("--output", "-o", type=click.Choice(["wide", "json", "yaml"]), help="Output format.")
+@output_format
 @credentials
 def doctor(
     namespace: str | None, output: str | None, kubeconfig: str | None, context: str | None
@@ -47,7 +45,7 @@ def doctor(
     Exits with 1 if it does not work, and with 2 if there is no telling. It changes nothing.
     """
     from webhook._kube.timing import Clock
-    from webhook._ops.doctor.examination import examine
+    from webhook._ops.doctor import examine
 
     try:
         report = with_cluster(

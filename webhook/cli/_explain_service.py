@@ -8,15 +8,14 @@ from webhook._engine.diagnosis import remarks, why_not_serving
 from webhook._engine.plans import Ignored
 from webhook._engine.sets import Sets, View
 from webhook._engine.snapshot import Snapshot
+from webhook._model.errors import InputError
 from webhook._model.names import ZONE_LABEL
 from webhook._rules.messages import serving_shortfall, shortfall
 from webhook._rules.reasons import ENDS_MEMBERSHIP, Reason
 from webhook._rules.risk import State
 from webhook._rules.selectors import Selector
 from webhook._rules.text import counted, first_few, quoted
-from webhook.cli._folding import folded
-from webhook.cli._output import Row, print_data, print_table, say
-from webhook.cli._source import InputError
+from webhook.cli._output import Row, folded, print_data, print_table, say
 from webhook.cli._status import stored_state
 
 _Reasons = Mapping[str, tuple[Reason, ...]]

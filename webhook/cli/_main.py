@@ -7,25 +7,17 @@ from pathlib import Path
 
 import click
 
-from webhook._model.errors import NodewardError
+from webhook._model.errors import InputError, NodewardError
 from webhook._rules.text import one_line
 
-COMMANDS = (
-    "serve",
-    "register",
-    "uninstall",
-    "certs",
-    "doctor",
-    "status",
-    "explain",
-    "simulate",
-    "plan",
-    "check",
-    "exclude",
-    "include",
-    "demo",
-    "sandbox",
-)
+# Each command, in the order of `--help`, and the module that defines it.
+COMMANDS = {
+    "serve": "_serve",
+    **dict.fromkeys(("register", "uninstall", "certs"), "_install"),
+    **{name: f"_{name}" for name in ("doctor", "status", "explain", "simulate", "plan", "check")},
+    **dict.fromkeys(("exclude", "include"), "_exclude"),
+    **dict.fromkeys(("demo", "sandbox"), "_sandbox"),
+}
 
 FAILED = 1
 BAD_INPUT = 2
@@ -50,9 +42,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(
-            importlib.import_module(f"webhook.cli._{cmd_name}"), cmd_name
-        )
+        module = importlib.import_module(f"webhook.cli.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
 
@@ -86,7 +77,7 @@ def run() -> int:
     except click.ClickException as error:
         return _fail(" ".join(error.format_message().split()), error.exit_code)
     except NodewardError as error:
-        return _fail(str(error), FAILED)
+        return _fail(str(error), BAD_INPUT if isinstance(error, InputError) else FAILED)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{where}{error.strerror or repr(error)}", FAILED)

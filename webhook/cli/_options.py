@@ -94,9 +94,6 @@ def _taint_pattern(text: str) -> str:
     return text
 
 
-# What kubectl accepts for each kind.
-SERVICE_WORDS, NODE_WORDS = ("service", "services", "svc"), ("node", "nodes", "no")
-
 NAMESPACE = parsed_by("name", _namespace)
 SELECTOR = parsed_by("selector", lambda text: Selector(selectors.parse_kubernetes(text)))
 _TAINT_KEY = parsed_by("key", _taint_pattern)
@@ -108,6 +105,9 @@ credentials = several(
         help="Kubeconfig file. Otherwise KUBECONFIG, the Pod's ServiceAccount, or ~/.kube/config.",
     ),
     option("--context", metavar="NAME", help="Kubeconfig context."),
+)
+output_format = option(
+    "--output", "-o", type=click.Choice(["wide", "json", "yaml"]), help="Output format."
 )
 own_namespace = option(
     "--namespace",
@@ -135,26 +135,10 @@ traffic_delay = option(
 )
 
 
-# Each field of `RuleSettings`, and the flag that sets it.
-RULE_FLAGS = {
-    "hash_scope": "--hash-scope",
-    "removal_taints": "--removal-taint",
-    "startup_taints": "--startup-taint",
-    "exclude_unschedulable": "--no-exclude-unschedulable",
-    "require_ready": "--no-require-ready",
-    "ignored_classes": "--ignore-load-balancer-class",
-    "provider": "--provider",
-}
-
-
-def rules_given() -> tuple[str, ...]:
-    """The fields of `RuleSettings` that the running command got from a flag or its variable."""
-    origin = click.get_current_context().get_parameter_source
-    return tuple(
-        field
-        for field, flag in RULE_FLAGS.items()
-        if origin(flag.removeprefix("--").replace("-", "_")) is not ParameterSource.DEFAULT
-    )
+def given(flag: str) -> bool:
+    """Whether the running command got this flag, or its variable."""
+    name = flag.removeprefix("--").replace("-", "_")
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
 
 
 def rule_flags(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -14,6 +14,8 @@ import yaml
 from webhook._rules.text import one_line
 
 _GAP = "  "
+_FOLD_ABOVE = 8
+_SHOWN_OF_FOLDED = 3
 
 
 class _OutputError(click.ClickException):
@@ -79,3 +81,11 @@ def _write(text: str, *, nl: bool = True, err: bool = False) -> None:
 def _paint(text: str, colour: str | None) -> str:
     # click.echo takes the colour off again where the stream is not a terminal.
     return click.style(text, fg=colour) if colour and not os.environ.get("NO_COLOR") else text
+
+
+def folded(rows: Sequence[Row], rest: Sequence[object], output: str | None) -> list[Row]:
+    """One group of rows. If it is cut short, a last row counts the others, then has `rest`."""
+    if len(rows) <= _FOLD_ABOVE or output == "wide":
+        return list(rows)
+    more = Row([f"... and {len(rows) - _SHOWN_OF_FOLDED} more", *rest], rows[0].colour)
+    return [*rows[:_SHOWN_OF_FOLDED], more]

@@ -7,16 +7,15 @@ from typing import NamedTuple
 import click
 
 from webhook._engine.waves import Upgrade, plan_upgrade
+from webhook._model.errors import InputError
 from webhook._model.objects import Key
+from webhook._ops.source import Source, choose_nodes
 from webhook._rules.selectors import Selector
 from webhook._rules.text import counted, first_few, quoted
-from webhook.cli._names import complete_nodes
-from webhook.cli._nodes import choose_nodes, node_names, node_selector
 from webhook.cli._options import option, parsed_by
 from webhook.cli._output import Row, note, print_data, print_table, say
-from webhook.cli._source import InputError, Source, source_flags
-from webhook.cli._verdict import BREACH, doubt_about
-from webhook.cli._waive import waive, waive_flag
+from webhook.cli._source import node_arguments, node_names, source_flags, waive_flag
+from webhook.cli._verdict import BREACH
 
 _ASSUMPTION = "each wave is back, with its Pods, before the next is drained"
 
@@ -38,8 +37,7 @@ def _amount(text: str) -> _Amount:
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[NODE]...", shell_complete=complete_nodes)
-@node_selector
+@node_arguments
 @option(
     "--max-unavailable",
     type=parsed_by("n|n%", _amount),
@@ -62,11 +60,11 @@ def plan(
     """
     names = node_names(words, selector)
     snapshot = source.load(whole_cluster=True)
-    waive(source, snapshot, waived)
+    source.waive(snapshot, waived)
     nodes = choose_nodes(snapshot, names, selector)
     most = max_unavailable.of(len(nodes)) if max_unavailable else len(nodes)
     upgrade = plan_upgrade(snapshot, nodes, most)
-    if doubt := doubt_about(source, snapshot, upgrade.unjudged):
+    if doubt := source.doubt(snapshot, upgrade.unjudged):
         raise InputError(f"cannot tell which waves are safe: {doubt}")
 
     if output in ("json", "yaml"):

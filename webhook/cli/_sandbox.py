@@ -1,4 +1,4 @@
-"""`nodeward sandbox`."""
+"""`nodeward sandbox` and `demo`."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ _RESERVED = (
     "client_ca_file",
 )
 
-kubernetes_version = option(
+_version_flag = option(
     "--kubernetes-version",
     type=parsed_by("version", parse_version),
     help=f"Such as 1.30 or 1.22.4. Otherwise the one in KUBEBUILDER_ASSETS, or {DEFAULT_VERSION}.",
@@ -36,7 +36,7 @@ kubernetes_version = option(
 
 
 @contextlib.contextmanager
-def running_sandbox(version: str | None, flags: Sequence[str] = ()) -> "Iterator[Sandbox]":
+def _running_sandbox(version: str | None, flags: Sequence[str] = ()) -> "Iterator[Sandbox]":
     from webhook._sandbox.sandbox import SERVE_FLAGS, start_sandbox
 
     # A closed terminal or a kill must clean up just as Ctrl-C does.
@@ -54,7 +54,7 @@ def _interrupt(*_: object) -> None:
 
 
 def _check_serve_flags(flags: Sequence[str]) -> None:
-    """A slip should not cost the start of a control plane."""
+    """A typo should not cost the start of a control plane."""
     from webhook.cli._serve import serve
 
     parsed = serve.make_context("nodeward serve", list(flags))
@@ -66,7 +66,7 @@ def _check_serve_flags(flags: Sequence[str]) -> None:
 
 @click.command()
 @click.argument("flags", nargs=-1, metavar="[-- FLAGS]")
-@kubernetes_version
+@_version_flag
 def sandbox(flags: tuple[str, ...], kubernetes_version: str | None) -> None:
     """Run nodeward on a local control plane, for your own kubectl.
 
@@ -74,7 +74,7 @@ def sandbox(flags: tuple[str, ...], kubernetes_version: str | None) -> None:
     """
     if flags:
         _check_serve_flags(flags)
-    with running_sandbox(kubernetes_version, flags) as box, contextlib.suppress(KeyboardInterrupt):
+    with _running_sandbox(kubernetes_version, flags) as box, contextlib.suppress(KeyboardInterrupt):
         click.echo(
             "\nThe sandbox is up. In another terminal:\n\n"
             f"  export KUBECONFIG={shlex.quote(str(box.plane.kubeconfig))}\n"
@@ -86,3 +86,16 @@ def sandbox(flags: tuple[str, ...], kubernetes_version: str | None) -> None:
         while True:
             box.check()
             time.sleep(1)
+
+
+@click.command()
+@_version_flag
+def demo(kubernetes_version: str | None) -> None:
+    """Watch nodeward work on a local control plane.
+
+    Every command shown is run, and a step that does not do what it says fails the demo.
+    """
+    from webhook._sandbox.tour import give_tour
+
+    with _running_sandbox(kubernetes_version) as sandbox:
+        give_tour(sandbox)

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 
 from webhook._engine.judgement import Change, Judgement
 from webhook._engine.losses import Doubt
+from webhook._model.errors import InputError
 from webhook._model.objects import Key, Node, Taint
+from webhook._ops.source import Source, choose_nodes
 from webhook._rules.selectors import Selector, SelectorError, label_key, label_value
 from webhook._rules.text import quoted
-from webhook.cli._names import complete_nodes
-from webhook.cli._nodes import choose_nodes, node_names, node_selector
+from webhook.cli._completion import complete_nodes
 from webhook.cli._output import say, warn
-from webhook.cli._source import InputError, Source, source_flags
-from webhook.cli._verdict import BREACH, refuse_to_guess, show
-from webhook.cli._waive import waive, waive_flag
+from webhook.cli._source import node_names, node_selector, source_flags, waive_flag
+from webhook.cli._verdict import BREACH, show
 
 _TAINT = re.compile(
     r"(?P<key>[^=:]+)(=(?P<value>[^:]*))?(:(?P<effect>NoSchedule|PreferNoSchedule|NoExecute))?"
@@ -64,13 +64,13 @@ def simulate(
     edit = _parse(action, changes)
     names = node_names([word for word in words if word not in changes], selector)
     snapshot = source.load(whole_cluster=True)
-    waive(source, snapshot, waived)
+    source.waive(snapshot, waived)
     before = choose_nodes(snapshot, names, selector)
     after = {name: edit(node) for name, node in before.items()}
     change = Change(before, after, drained=action == "drain")
     judgement = Judgement(snapshot, change, worst_case=action == "taint")
 
-    refuse_to_guess(source, snapshot, judgement)
+    source.refuse_to_guess(snapshot, judgement)
     blind = action == "label" and source.files and not snapshot.daemon_sets
     show(judgement, len(before), output, assuming=_NO_POD_MOVES if blind else "")
     if Doubt.TAINT in judgement.doubts:

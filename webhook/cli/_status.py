@@ -4,14 +4,16 @@ import click
 
 from webhook._engine.plans import Ignored, has_stale_ingress
 from webhook._engine.sets import View
+from webhook._model.errors import InputError
+from webhook._ops.source import Source
 from webhook._rules.messages import address_list
 from webhook._rules.risk import State
 from webhook._rules.selectors import Selector
 from webhook._rules.text import quoted
-from webhook.cli._names import complete_services
-from webhook.cli._options import SELECTOR, SERVICE_WORDS, option
+from webhook.cli._completion import SERVICE_WORDS, complete_services
+from webhook.cli._options import SELECTOR, option
 from webhook.cli._output import Row, print_data, print_table, say, warn
-from webhook.cli._source import InputError, Source, source_flags
+from webhook.cli._source import source_flags
 
 _NONE = "-"
 _RANKS = {State.EMPTY: 0, State.INVALID: 2, State.OK: 3}  # the others come second

@@ -1,14 +1,12 @@
-"""Showing the judgement of a change, for the commands that ask what if."""
+"""Prints what a change to nodes would do to each Service."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from webhook._engine.judgement import Judgement
-from webhook._engine.snapshot import Snapshot
 from webhook._model.objects import Key
 from webhook._rules.risk import Effect, State
-from webhook._rules.text import counted, first_few
-from webhook.cli._output import Row, print_data, print_table, say, warn
-from webhook.cli._source import InputError, Source
+from webhook._rules.text import counted
+from webhook.cli._output import Row, print_data, print_table, say
 
 BREACH = 1
 _SAFE_ROWS = 10
@@ -20,24 +18,6 @@ _RESULTS = {
 }
 
 _Changes = Sequence[tuple[Key, Effect]]
-
-
-def doubt_about(source: Source, snapshot: Snapshot, unjudged: Mapping[Key, str]) -> str | None:
-    """Why finding no breach would not show that there is none."""
-    if (missing := source.missing_from(snapshot)) or not unjudged:
-        return missing
-    first, *others = sorted(unjudged)
-    rest = f"; nor can {first_few(map(str, others), len(others), 200)}" if others else ""
-    return f"Service {first} cannot be judged: {unjudged[first]}{rest}"
-
-
-def refuse_to_guess(source: Source, snapshot: Snapshot, judgement: Judgement) -> None:
-    """A script takes exit code 0 for leave to go ahead, and reads no warning."""
-    doubt = doubt_about(source, snapshot, judgement.unjudged())
-    if doubt and judgement.breaches:
-        warn(f"there may be more to this: {doubt}")
-    elif doubt:
-        raise InputError(f"cannot tell whether this is safe: {doubt}")
 
 
 def show(judgement: Judgement, nodes: int, output: str | None, *, assuming: str = "") -> None:

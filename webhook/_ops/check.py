@@ -1,0 +1,60 @@
+"""`nodeward check`: judges every Service, again and again if it is to wait for a pass."""
+
+import gc
+import time
+from collections.abc import Callable, Collection
+
+from webhook._engine.checks import NO_ZONE, Check, zones
+from webhook._engine.snapshot import Snapshot
+from webhook._model.names import ZONE_LABEL
+from webhook._model.objects import Key
+from webhook._ops.source import OutageError, Source
+from webhook._rules.text import first_few
+
+_POLL = 2.0
+# Each attempt lists the whole cluster, so a large one is left alone for most of the time.
+_REST_PER_SECOND_OF_READING = 2
+
+
+def check_until_passing(
+    source: Source,
+    survive: tuple[str, ...],
+    waived: Collection[Key],
+    seconds: float,
+    waiting_for: Callable[[str], None],
+) -> tuple[Snapshot, Check, str | None]:
+    """The last result, and why having no failure in it would not be a pass."""
+    deadline, reported, quietly = time.monotonic() + seconds, None, False
+    while True:
+        started = time.monotonic()
+        try:
+            snapshot = source.read(whole_cluster=True, quietly=quietly)
+            source.waive(snapshot, waived, quietly=quietly)
+            quietly, result = True, Check(snapshot, survive, partial=bool(source.files))
+            doubt, failing = _doubt(source, snapshot, result, survive), result.failing
+            obstacle = first_few(map(str, failing), len(failing), 80) or doubt
+            if not obstacle or time.monotonic() >= deadline:
+                return snapshot, result, doubt
+            del snapshot, result
+        except OutageError as error:  # the API server may be in the middle of the same upgrade
+            if time.monotonic() >= deadline:
+                raise
+            obstacle = str(error)
+        if obstacle != reported:
+            waiting_for(reported := obstacle)
+        gc.collect()  # reading turns the collector off
+        now = time.monotonic()
+        rest = max(_POLL, (now - started) * _REST_PER_SECOND_OF_READING)
+        time.sleep(max(min(rest, deadline - now), 0))
+
+
+def _doubt(
+    source: Source, snapshot: Snapshot, result: Check, survive: tuple[str, ...]
+) -> str | None:
+    if survive and not snapshot.nodes:
+        return "--survive needs Nodes, and there are none"
+    if "zone" in survive and zones(snapshot).keys() == {NO_ZONE}:
+        return f"no Node has the label {ZONE_LABEL}"
+    if snapshot.services and not snapshot.nodes:
+        return None  # manifests come with no EndpointSlices either, and nothing asks for them
+    return source.doubt(snapshot, result.unjudged)

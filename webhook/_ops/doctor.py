@@ -1,0 +1,139 @@
+"""`nodeward doctor`: runs every check, and lists the nodes that nodeward treats specially.
+
+A check that cannot be made is unknown, and does not stop the others.
+"""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from webhook._engine.snapshot import Snapshot
+from webhook._kube.client import Client
+from webhook._kube.errors import ApiError, KubeError
+from webhook._kube.listing import fill
+from webhook._kube.published import Published, read_published
+from webhook._kube.timing import Clock
+from webhook._model import names
+from webhook._model.objects import Node
+from webhook._model.times import parse_time
+from webhook._ops import doctor_checks as health
+from webhook._ops.doctor_checks import Check, Status, unknown
+from webhook._ops.install import require_namespace
+from webhook._rules.overrides import allows_disruption, describe_override
+from webhook._rules.reasons import taints_among
+from webhook._rules.settings import UNSTOPPABLE_TAINTS, RuleSettings
+from webhook._rules.text import one_line
+from webhook._tls.trust import Trust
+
+_EXCLUDED_BY = {
+    names.DRAIN_VALUE: "out of load balancers for a drain, until it is schedulable and healthy",
+    names.MANUAL_VALUE: "out of load balancers until `nodeward include`",
+}
+
+
+class NodeState(StrEnum):
+    HELD = "held"
+    LEAVING = "leaving"
+    EXCLUDED = "excluded"
+    GATED = "gated"
+    OVERRIDDEN = "overridden"
+
+
+class NotableNode(NamedTuple):
+    name: str
+    state: NodeState
+    detail: str
+
+
+def notable(node: Node, guard: Published | None, now: float) -> Iterator[NotableNode]:
+    """`guard` has the server's settings, if it is known to be guarding drains."""
+    if since := node.annotations.get(names.LEAVING_SINCE):
+        leaving = f"leaving since {one_line(since, 40)}"
+        if guard and _is_held(node, guard, now - (parse_time(since) or 0), now):
+            yield NotableNode(node.name, NodeState.HELD, f"{leaving}; its evictions have to wait")
+        else:
+            yield NotableNode(node.name, NodeState.LEAVING, leaving)
+    if words := _EXCLUDED_BY.get(node.labels.get(names.EXCLUDE_LABEL, "")):
+        yield NotableNode(node.name, NodeState.EXCLUDED, words)
+    if node.gated:
+        yield NotableNode(node.name, NodeState.GATED, "out of load balancers until it is healthy")
+    if allows_disruption(node, now):
+        yield NotableNode(node.name, NodeState.OVERRIDDEN, describe_override(node))
+
+
+def _is_held(node: Node, guard: Published, leaving_for: float, now: float) -> bool:
+    if not node.ready or allows_disruption(node, now) or taints_among(node, UNSTOPPABLE_TAINTS):
+        return False
+    label = node.labels.get(names.EXCLUDE_LABEL)
+    if label is None:
+        return leaving_for < guard.max_hold + guard.traffic_delay
+    # The label has no time of its own, but the guard sets it only after the node starts leaving.
+    return label == names.DRAIN_VALUE and leaving_for < guard.traffic_delay
+
+
+@dataclass(frozen=True)
+class Report:
+    namespace: str
+    published: Published | None
+    why_unpublished: str
+    checks: Mapping[str, Check]
+    nodes: Sequence[NotableNode]
+
+    @property
+    def working(self) -> bool | None:
+        """None if nothing has failed, but not everything could be checked."""
+        found = {check.status for check in self.checks.values()}
+        return False if Status.FAILED in found else None if Status.UNKNOWN in found else True
+
+
+async def examine(client: Client, clock: Clock, namespace: str | None) -> Report:
+    """Raises if the cluster cannot be reached, since that says nothing about nodeward."""
+    registered = None
+    try:
+        registrations = await Trust(client, overlap=0).read()
+        namespace = await require_namespace(client, namespace, "leave out -n")
+    except ApiError as error:
+        registrations, registered = [], unknown(error)
+    namespace = namespace or names.NAMESPACE
+    try:
+        published, why_unpublished = await read_published(client, namespace), "none published"
+    except KubeError as error:
+        published, why_unpublished = None, str(error)
+
+    snapshot, hashes = Snapshot(published.rules if published else RuleSettings()), None
+    try:
+        await fill(snapshot, client, "")
+    except KubeError as error:
+        hashes = unknown(error)
+    destination = health.destination(registrations)
+    calls, server, leader = await asyncio.gather(
+        health.probe(client, snapshot, namespace),
+        health.find_server(client, destination, namespace),
+        health.check_leader(client, namespace),
+    )
+
+    now = clock.unix()
+    checks = {
+        "registered": registered or health.check_registered(registrations, published),
+        "server": health.check_server(server, calls, leader, namespace),
+        "certificate": health.check_certificate(
+            server,
+            calls,
+            health.bundles(registrations),
+            destination,
+            namespace,
+            datetime.fromtimestamp(now, UTC),
+        ),
+    }
+    checks["called"] = health.check_called(calls, causes=checks)
+    checks["leader"] = leader
+    checks["hashes"] = hashes or health.check_hashes(snapshot, leader, namespace)
+
+    guarding = published and published.guard_drains and not published.dry_run
+    guard = published if guarding and not checks["called"].failed else None
+    nodes = [each for node in snapshot.nodes.values() for each in notable(node, guard, now)]
+    nodes.sort(key=lambda each: (list(NodeState).index(each.state), each.name))
+    return Report(namespace, published, why_unpublished, checks, nodes)

@@ -1,1 +1,0 @@
-"""`nodeward doctor`: whether nodeward works, as seen from outside. Nothing here writes."""

@@ -1,0 +1,176 @@
+"""`register`, `uninstall` and `certs`: sets a cluster up for a server, and cleans it again."""
+
+import asyncio
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import yaml
+
+from webhook._features.catalog import FEATURES
+from webhook._kube.client import APPLY_PATCH, Client
+from webhook._kube.lease import LEASE_DURATION, RETRY_PERIOD
+from webhook._kube.published import installed_namespace
+from webhook._kube.timing import Clock
+from webhook._model import names, resources
+from webhook._model.errors import NodewardError
+from webhook._model.objects import Key
+from webhook._model.resources import Json, Resource
+from webhook._model.times import parse_time
+from webhook._rules.text import quoted
+from webhook._runtime.cleanup import Cleaner
+from webhook._tls import pki
+from webhook._tls.sources import CA_CERTIFICATE, CA_KEY, CERTIFICATE, KEY, write_folder
+
+_FILES = (
+    "base/namespace.yaml",
+    "base/rbac.yaml",
+    "components/dns/rbac.yaml",  # we cannot know which flags the server will get
+    "base/crd.yaml",
+    "base/webhooks.yaml",
+)
+_KINDS = {
+    resource.kind: resource
+    for resource in (
+        resources.NAMESPACES,
+        resources.SERVICE_ACCOUNTS,
+        resources.CRDS,
+        *resources.RBAC,
+        *resources.WEBHOOK_CONFIGURATIONS,
+    )
+}
+_MATCH_CONDITIONS_SINCE = (1, 28)
+_LEASES = (names.NAME, names.DRY_RUN_LEASE)
+
+
+async def register(
+    client: Client, *, url: str, namespace: str, guard: bool, report: Callable[[str], None]
+) -> None:
+    version = (await client.request("GET", "/version")).json()["gitVersion"]
+    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    for resource, manifest in shipped(namespace, guard=guard):
+        metadata = manifest["metadata"]
+        path = resource.path(metadata.get("namespace", ""), metadata["name"])
+        if resource is resources.NAMESPACES:
+            # Its Pod Security label could stop other Pods in a namespace that is not ours.
+            if await client.find(path):
+                report(f"namespace/{namespace} unchanged")
+                continue
+        else:
+            # This is how `uninstall` tells our RBAC from Helm's.
+            metadata["labels"][names.MANAGED_BY_LABEL] = names.NAME
+        for hook in manifest.get("webhooks", ()):
+            route = hook["clientConfig"]["service"]["path"]
+            # With no caBundle key, one that the server has injected survives the apply.
+            hook["clientConfig"] = {"url": url.rstrip("/") + route}
+            if release < _MATCH_CONDITIONS_SINCE:
+                hook.pop("matchConditions", None)
+        await client.request(
+            "PATCH", path, manifest, query={"force": "true"}, content_type=APPLY_PATCH
+        )
+        report(f"{resource.kind.lower()}/{metadata['name']} applied")
+
+
+def shipped(namespace: str, *, guard: bool) -> Iterator[tuple[Resource, Json]]:
+    """What `register` applies, in order."""
+    if guard:
+        [guard_hooks] = _read("components/guard/webhook.yaml", namespace)
+    for name in (*_FILES, *["components/guard/rbac.yaml"] * guard):
+        for manifest in _read(name, namespace):
+            if guard and manifest["kind"] == guard_hooks["kind"]:
+                manifest["webhooks"] += guard_hooks["webhooks"]
+            yield _KINDS[manifest["kind"]], manifest
+
+
+def _read(name: str, namespace: str) -> list[Json]:
+    package = Path(__file__).parents[1]
+    # A wheel carries a copy of the manifests; an editable install reads the checkout's.
+    root = (
+        package / "_manifests"
+        if (package / "_manifests").is_dir()
+        else package.parent / "manifests"
+    )
+    # Quoted, or YAML would read a namespace called "123" as a number.
+    text = re.sub(f'"?{names.NAMESPACE}"?', f'"{namespace}"', (root / name).read_text())
+    return list(filter(None, yaml.safe_load_all(text)))
+
+
+async def uninstall(cleaner: Cleaner, clock: Clock) -> None:
+    namespace = cleaner.namespace
+    await require_namespace(cleaner.client, namespace, "pass that to -n")
+    if not cleaner.dry_run:
+        for lease in _LEASES:
+            await _refuse_if_running(cleaner, clock, Key(namespace, lease))
+    # First, or a replica that is still up would put the annotations back.
+    for resource in resources.WEBHOOK_CONFIGURATIONS:
+        await cleaner.delete(resource, Key("", names.NAME))
+    for feature in FEATURES:
+        await feature.clean_up(cleaner)
+    await cleaner.delete(resources.SECRETS, Key(namespace, names.TLS_SECRET))
+    for lease in _LEASES:
+        await cleaner.delete(resources.LEASES, Key(namespace, lease))
+    for resource, manifest in shipped(namespace, guard=True):
+        if resource in (resources.SERVICE_ACCOUNTS, *resources.RBAC):
+            key = Key(manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"])
+            await cleaner.delete(resource, key, only_if_ours=True)  # and not Helm's
+
+
+async def require_namespace(client: Client, given: str | None, remedy: str) -> str | None:
+    """The namespace that nodeward is in. A typo in -n must not read as a missing server."""
+    installed = await installed_namespace(client)
+    if given and installed and given != installed:
+        raise NodewardError(
+            f"nodeward is installed in the namespace {quoted(installed, 63)}, not in {given}:"
+            f" {remedy}"
+        )
+    return given or installed
+
+
+async def _refuse_if_running(cleaner: Cleaner, clock: Clock, lease: Key) -> None:
+    """`helm uninstall` takes the leader's rights before it stops, so its Lease is left held.
+
+    A Lease that is held therefore proves nothing. Only a renewal shows a server at work.
+    """
+
+    async def read() -> Json:
+        return (await cleaner.client.find(resources.LEASES.path(*lease)) or {}).get("spec") or {}
+
+    first = await read()
+    renewed = parse_time(first.get("renewTime") or "")
+    if not first.get("holderIdentity") or renewed is None:
+        return
+    duration = min(first.get("leaseDurationSeconds") or LEASE_DURATION, LEASE_DURATION)
+    # A server's clock may be ahead of ours, so never wait for longer than the Lease lasts.
+    until = clock.monotonic() + min(renewed + duration - clock.unix(), duration)
+    while clock.monotonic() < until:
+        await asyncio.sleep(RETRY_PERIOD / 4)
+        if not (record := await read()).get("holderIdentity"):
+            return
+        if record != first:
+            raise NodewardError(
+                f"server {quoted(record['holderIdentity'], 80)} holds the Lease {lease}."
+                " Stop it first: `helm uninstall`, `kubectl delete -k`, or end `nodeward serve`"
+            )
+
+
+def write_certificates(
+    folder: Path, hosts: list[str], lifetime: timedelta
+) -> tuple[list[str], datetime]:
+    """Issue a serving pair from the folder's CA, or a new one. Returns the files and its expiry."""
+    now, ca_files = datetime.now(UTC), (folder / CA_CERTIFICATE, folder / CA_KEY)
+    if any(path.exists() for path in (*ca_files, folder / KEY)):
+        authority = pki.Pair.load(*(p.read_bytes() if p.exists() else b"" for p in ca_files))
+        if authority is None or authority.certificate.not_valid_after_utc <= now:
+            raise NodewardError(
+                f"{folder} holds files but no CA that this command can sign with;"
+                " move them away, or choose another --out"
+            )
+        files = {}
+    else:
+        authority = pki.new_authority(lifetime * pki.CA_LIFETIMES, now)
+        files = {CA_CERTIFICATE: authority.certificate_pem, CA_KEY: authority.key_pem}
+    serving = pki.issue(authority, hosts, lifetime, now)
+    files |= {CERTIFICATE: serving.certificate_pem, KEY: serving.key_pem}
+    write_folder(folder, files)
+    return list(files), serving.certificate.not_valid_after_utc

@@ -1,0 +1,235 @@
+"""Reads a snapshot for a command, from a cluster or from files."""
+
+import asyncio
+import contextlib
+import dataclasses
+import gc
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from msgspec.structs import replace
+
+from webhook._engine.judgement import Judgement
+from webhook._engine.snapshot import Snapshot
+from webhook._files.reading import Progress, read_objects
+from webhook._kube.errors import ApiError, CredentialsError, KubeError
+from webhook._model import names
+from webhook._model.errors import InputError, NodewardError
+from webhook._model.objects import Key, Node, Service
+from webhook._rules.messages import node_phrase
+from webhook._rules.selectors import Selector
+from webhook._rules.settings import RuleSettings
+from webhook._rules.text import counted, first_few, quoted
+
+if TYPE_CHECKING:
+    from webhook._kube.client import Client
+    from webhook._kube.published import Published
+
+T = TypeVar("T")
+
+# Each field of `RuleSettings`, and the flag that sets it.
+RULE_FLAGS = {
+    "hash_scope": "--hash-scope",
+    "removal_taints": "--removal-taint",
+    "startup_taints": "--startup-taint",
+    "exclude_unschedulable": "--no-exclude-unschedulable",
+    "require_ready": "--no-require-ready",
+    "ignored_classes": "--ignore-load-balancer-class",
+    "provider": "--provider",
+}
+
+
+class OutageError(InputError):
+    """The API server could not answer, but may well do so later."""
+
+
+def with_cluster(
+    kubeconfig: str | None, context: str | None, work: "Callable[[Client], Awaitable[T]]"
+) -> T:
+    # The client is slow to import, and help, completion and files never need it.
+    from webhook._kube.client import connect
+
+    async def run() -> T:
+        async with connect(kubeconfig, context) as client:
+            return await work(client)
+
+    return asyncio.run(run())
+
+
+@dataclass(kw_only=True)
+class Source:
+    """The cluster or the files that a command reads, and the rules to judge them by."""
+
+    files: tuple[str, ...] = ()
+    kubeconfig: str | None
+    context: str | None
+    namespace: str | None = None
+    namespace_typed: bool = False  # and not taken from the environment
+    all_namespaces: bool = True
+    rules: RuleSettings  # by the flags alone; a snapshot has the ones that apply
+    rules_given: tuple[str, ...] = ()  # the fields of `rules` that win over the server's
+    published: "Published | None" = None  # the server's settings, once they have been read
+    note: Callable[[str], None]
+    warn: Callable[[str], None]
+    progress: Callable[[], AbstractContextManager[Progress]]
+
+    def run(self, work: "Callable[[Client], Awaitable[T]]") -> T:
+        """Do some work on the cluster. Any failure is an `InputError`."""
+        with _as_input_error():
+            return with_cluster(self.kubeconfig, self.context, work)
+
+    def narrowed_to(self, *, whole_cluster: bool) -> str | None:
+        # NODEWARD_NAMESPACE may well be set for `serve`, and must not hide a breach elsewhere.
+        if self.all_namespaces or (whole_cluster and not self.namespace_typed):
+            return None
+        return self.namespace
+
+    def read(self, *, whole_cluster: bool = False, quietly: bool = False) -> Snapshot:
+        """With `whole_cluster`, only -n narrows it: a node matters to every namespace."""
+        # The collector would only slow down a short process that keeps what it builds.
+        gc.disable()
+        if self.files:
+            return self._from_files(whole_cluster)
+        return self.run(lambda client: self.fetch(client, whole_cluster, quietly=quietly))
+
+    def load(self, *, whole_cluster: bool = False) -> Snapshot:
+        """Read, insist that files have Nodes, and warn of whatever looks amiss."""
+        snapshot = self.read(whole_cluster=whole_cluster)
+        if self.files and not snapshot.nodes:
+            raise InputError(
+                "the input has no Nodes; add the output of `kubectl get nodes -o yaml`"
+            )
+        any_ready = any(node.ready for node in snapshot.nodes.values())
+        if self.files and self.rules.require_ready and not any_ready:
+            self.warn("no Node is Ready; were they saved without their status?")
+        _warn_of_gaps(snapshot, self.warn)
+        return snapshot
+
+    def doubt(self, snapshot: Snapshot, unjudged: Mapping[Key, str]) -> str | None:
+        """Why finding no breach would not show that there is none."""
+        if not snapshot.services:
+            namespace = self.narrowed_to(whole_cluster=True)
+            return "there are no Services" + (f" in namespace {namespace}" if namespace else "")
+        if self.files and not snapshot.slices and snapshot.local:
+            return f"Local Services need their EndpointSlices ({_listed(snapshot.local)})"
+        if not unjudged:
+            return None
+        first, *others = sorted(unjudged)
+        rest = f"; nor can {_listed(others)}" if others else ""
+        return f"Service {first} cannot be judged: {unjudged[first]}{rest}"
+
+    def refuse_to_guess(self, snapshot: Snapshot, judgement: Judgement) -> None:
+        """A script takes exit code 0 for leave to go ahead, and reads no warning."""
+        doubt = self.doubt(snapshot, judgement.unjudged())
+        if doubt and judgement.breaches:
+            self.warn(f"there may be more to this: {doubt}")
+        elif doubt:
+            raise InputError(f"cannot tell whether this is safe: {doubt}")
+
+    def waive(self, snapshot: Snapshot, waived: Collection[Key], *, quietly: bool = False) -> None:
+        """Have the snapshot ignore these Services, as if they were annotated so."""
+        only = self.narrowed_to(whole_cluster=True)
+        keys = sorted({key for key in waived if only in (None, key.namespace)})
+        budgeted = []
+        for key in keys:
+            if (view := snapshot.services.get(key)) is None:
+                raise InputError(f"cannot waive Service {quoted(str(key), 128)}: it was not found")
+            if view.sets and view.sets.plan.minimum.declared and view.sets.plan.minimum.nodes:
+                budgeted.append(key)
+            snapshot.put(replace(view.service, annotations={names.IGNORE: "true"}))
+        if keys and not quietly:
+            self.note(f"waived, and so not judged: {_listed(keys)}")
+            server = self.published
+            if budgeted and server and server.enforce and not server.dry_run:
+                self.warn(f"the server still enforces the minimum of {_listed(budgeted)}")
+
+    def _from_files(self, whole_cluster: bool) -> Snapshot:
+        snapshot = Snapshot(self.rules)
+        only = self.narrowed_to(whole_cluster=whole_cluster)
+        snapshot.facts.from_files = True
+        services = []
+        with _as_input_error(), self.progress() as progress:
+            for each in read_objects(self.files, self.namespace or "default", progress, self.warn):
+                if not isinstance(each, Service):
+                    snapshot.put(each)
+                elif only in (None, each.key.namespace):
+                    services.append(each)
+        for service in services:  # last, so that each one's plan is resolved only once
+            snapshot.put(service)
+        return snapshot
+
+    async def fetch(self, client: "Client", whole_cluster: bool, *, quietly: bool) -> Snapshot:
+        """List the cluster, under the server's rules apart from those that a flag gives."""
+        from webhook._kube.listing import fill
+        from webhook._kube.published import UnreadableSettingsError, find_published
+
+        cause = "no server has published its own"
+        try:
+            self.published = await find_published(client)
+        except (ApiError, UnreadableSettingsError) as error:
+            # Only a lasting refusal is a reason to answer by other rules than the server's.
+            if isinstance(error, ApiError) and error.overload:
+                raise
+            self.published, cause = None, f"the server's cannot be read: {error}"
+        given = {field: getattr(self.rules, field) for field in self.rules_given}
+        rules = dataclasses.replace(self.published.rules, **given) if self.published else self.rules
+        snapshot = Snapshot(rules)
+        default = "" if whole_cluster or self.all_namespaces else client.namespace
+        await fill(snapshot, client, self.narrowed_to(whole_cluster=whole_cluster) or default)
+        if not quietly:
+            self.note(self._whose_rules(cause))
+        return snapshot
+
+    def _whose_rules(self, cause: str) -> str:
+        flags = ", ".join(RULE_FLAGS[field] for field in self.rules_given)
+        exceptions = f", apart from {flags}" if flags else ""
+        if self.published is None:
+            return f"using the default settings{exceptions}, since {cause}"
+        return f"using the settings of the server (nodeward {self.published.version}){exceptions}"
+
+
+@contextlib.contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
+    except NodewardError as error:
+        passing = isinstance(error, KubeError) and error.overload
+        kind = OutageError if passing and not isinstance(error, CredentialsError) else InputError
+        raise kind(str(error)) from None
+
+
+def _listed(keys: Collection[Key], width: int = 200) -> str:
+    return first_few(map(str, sorted(keys)), len(keys), width)
+
+
+def _warn_of_gaps(snapshot: Snapshot, warn: Callable[[str], None]) -> None:
+    """Say so where a zero, or no finding, would only mean that something is missing."""
+    views = snapshot.services.values()
+    if not snapshot.nodes:
+        warn("the cluster has no Nodes")
+    if (local := snapshot.local) and not snapshot.slices:
+        warn(
+            f"there are no EndpointSlices at all, so {counted(len(local), 'Local Service')}"
+            f" ({_listed(local, 40)}) will show no eligible nodes;"
+            " `kubectl get endpointslices -A -o yaml` has them"
+        )
+    troubled = sorted((view.service.key, p.message) for view in views for p in view.plan.problems)
+    for key, message in troubled[:5]:
+        warn(f"Service {key}: {message}")
+    if len(troubled) > 5:
+        warn(f"and {counted(len(troubled) - 5, 'more annotation problem')}")
+
+
+def choose_nodes(
+    snapshot: Snapshot, names: Sequence[str], selector: Selector | None
+) -> dict[str, Node]:
+    if selector is not None:
+        names = [name for name, node in snapshot.nodes.items() if selector.matches(node.labels)]
+        if not names:  # a typo must not pass for a safe change
+            raise InputError("no node matches the selector")
+    for name in names:
+        if name not in snapshot.nodes:
+            raise InputError(f"{node_phrase(name)} not found")
+    return {name: snapshot.nodes[name] for name in names}
