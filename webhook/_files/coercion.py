@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from webhook._files.document import BOOLEANS, Unquoted
 from webhook._model.wire import Codec
 from webhook._rules.text import quoted
 
@@ -23,6 +22,20 @@ _SELECTOR_FIELDS = frozenset({"matchLabels", "matchExpressions", "matchFields", 
 
 # The float 1.10 would lose its last digit, and with it the label that it stands for.
 _decode_untyped = msgspec.json.Decoder(float_hook=str).decode
+
+# YAML 1.1's, which is the version that kubectl reads.
+BOOLEANS = {
+    spelling: value
+    for value, words in ((True, "true yes on y"), (False, "false no off n"))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+}
+
+
+class Unquoted(str):
+    """A YAML scalar that is a number or a boolean, unless its field is one that holds text."""
+
+    __slots__ = ()
 
 
 def untyped(body: msgspec.Raw | dict[str, object]) -> dict[str, object]:

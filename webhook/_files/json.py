@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 from msgspec import Raw
 
-from webhook._files.document import BrokenFileError, Document
+from webhook._files.objects import BrokenFileError, Document
 from webhook._model.wire import Shape
 from webhook._rules.text import quoted
 

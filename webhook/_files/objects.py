@@ -4,12 +4,11 @@ import functools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from webhook._files import coercion
-from webhook._files.document import BrokenFileError, Document
 from webhook._model.kinds import KINDS, Kind
 from webhook._model.objects import Object
 from webhook._model.wire import WireObject, WireService
@@ -20,6 +19,24 @@ _KINDS = {kind.resource.kind.lower(): kind for kind in KINDS}
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 _SERVICE_TYPE = re.compile("ClusterIP|NodePort|LoadBalancer|ExternalName")
 _TRAFFIC_POLICY = re.compile("Cluster|Local")
+
+
+class BrokenFileError(Exception):
+    def __init__(self, line: int | None, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+class Document(NamedTuple):
+    """A mapping at the top of a file, or in a list of objects."""
+
+    api_version: object
+    kind: object
+    has_metadata: bool
+    items: "list[Document] | None"
+    body: msgspec.Raw | dict[str, object]
+    line: Callable[[], int]  # worked out only for an error
+
 
 # Called with an object or a list that has no kind, and the error that it may raise.
 Kindless = Callable[[Document, BrokenFileError], None]

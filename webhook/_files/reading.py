@@ -12,7 +12,7 @@ import msgspec
 
 from webhook._engine.plans import trimmed
 from webhook._files.coercion import REPLACEMENT, untyped
-from webhook._files.document import BrokenFileError, Document
+from webhook._files.objects import BrokenFileError, Document
 from webhook._files.json import read_json
 from webhook._files.objects import objects
 from webhook._files.yaml import read_yaml

@@ -14,9 +14,11 @@ from typing import Any
 
 import yaml
 
-from webhook._files.document import BOOLEANS, MAX_DEPTH, BrokenFileError, Document, Unquoted
+from webhook._files.coercion import BOOLEANS, Unquoted
+from webhook._files.objects import BrokenFileError, Document
 from webhook._rules.text import quoted
 
+MAX_DEPTH = 200  # the deepest CustomResourceDefinitions in use nest less than 100
 MAX_ALIASED_VALUES = 1_000_000
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _NEVER_READ = frozenset({"managedFields", "images"})  # most of a Node, by size
