@@ -12,9 +12,8 @@ import msgspec
 
 from webhook._engine.plans import trimmed
 from webhook._files.coercion import REPLACEMENT, untyped
-from webhook._files.objects import BrokenFileError, Document
 from webhook._files.json import read_json
-from webhook._files.objects import objects
+from webhook._files.objects import BrokenFileError, Document, objects
 from webhook._files.yaml import read_yaml
 from webhook._model.errors import NodewardError
 from webhook._model.kinds import KINDS
