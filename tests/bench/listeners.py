@@ -20,6 +20,7 @@ _FLOODS = {
     "50 stalled bodies of 7 MiB": (50, 7 * 2**20, 1),
     "590 stalled bodies of 64 KiB": (590, 2**16, 1),
     "590 stalled bodies of 1 MiB": (590, 2**20, 1),
+    "2,000 silent connections": (2000, 0, 0),
 }
 
 
@@ -27,7 +28,9 @@ async def _send(connection, size, withheld):
     reader, writer = connection
     with contextlib.suppress(OSError):  # which includes running out of patience
         async with asyncio.timeout(_PATIENCE):
-            writer.write(f"POST /validate HTTP/1.1\r\ncontent-length: {size}\r\n\r\n".encode())
+            if not size:
+                await reader.readline()
+            writer.write(b"POST /validate HTTP/1.1\r\nhost: h\r\ncontent-length: %d\r\n\r\n" % size)
             writer.write(_ORDINARY.encode())
             for left in range(size - withheld - len(_ORDINARY), 0, -len(_PIECE)):
                 writer.write(_PIECE[:left])

@@ -15,11 +15,14 @@ class _Review(msgspec.Struct):
 
 def with_fastapi(port, certificate, key):
     import uvicorn
-    from fastapi import FastAPI, Response
+    from fastapi import FastAPI, Request, Response
 
     decode = msgspec.json.Decoder(_Review).decode
 
-    async def validate(request):
+    app = FastAPI(telemetry={"tracing": False, "metrics": False, "logs": False})
+
+    @app.post("/validate")
+    async def validate(request: Request):
         response = {"uid": decode(await request.body()).request.uid, "allowed": True}
         review = {
             "apiVersion": "admission.k8s.io/v1",
@@ -28,12 +31,10 @@ def with_fastapi(port, certificate, key):
         }
         return Response(msgspec.json.encode(review), media_type="application/json")
 
-    # This is quicker than `@app.post`.
-    app = FastAPI(telemetry={"tracing": False, "metrics": False, "logs": False})
-    app.add_route("/validate", validate, methods=["POST"])
     uvicorn.run(
         app,
         port=port,
+        http="h11",
         ssl_certfile=certificate,
         ssl_keyfile=key,
         log_level="error",

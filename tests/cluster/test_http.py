@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import resource
 import socket
 from http.client import HTTPConnection, HTTPSConnection
 
@@ -45,15 +46,38 @@ def test_what_is_not_a_review_gets_a_400_that_names_the_cause(server, route):
 def test_a_body_over_seven_mebibytes_gets_a_413(server):
     valid = json.dumps(review("CREATE", service("web")))
     assert server.post("/validate", valid.ljust(7 * 2**20))[0] == 200
-    assert server.post("/validate", valid.ljust(7 * 2**20 + 1))[0] == 413
-
-
-def test_every_port_refuses_huge_headers_and_counts_it(server):
     before = server.metric("bad_requests_total")
-    path = "/" + "a" * 2**20
-    answers = [server.post(path, ""), server.get(path), server.get(path, "metrics")]
-    assert answers == [(431, "the headers are over 32768 bytes or 100 fields\n")] * 3
-    assert server.metric("bad_requests_total") == before + 3
+    assert server.post("/validate", valid.ljust(7 * 2**20 + 1))[0] == 413
+    assert server.metric("bad_requests_total") == before + 1
+
+
+def test_every_port_refuses_huge_headers(server):
+    path = "/" + "a" * 2**15
+    with contextlib.ExitStack() as stack:
+        for name, port in server.ports.items():
+            client = stack.enter_context(socket.create_connection(("127.0.0.1", port), 20))
+            if name == "webhook":
+                client = stack.enter_context(unverified_tls().wrap_socket(client))
+            client.sendall(f"GET {path}".encode())
+            assert client.recv(12) == b"HTTP/1.1 400"
+
+
+def test_silent_connections_past_the_soft_limit_on_files_starve_no_review(cluster):
+    cluster.stop_servers()
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))  # for the server to inherit
+    try:
+        server = cluster.launch()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    server.wait_ready()
+    tls = unverified_tls()
+    with contextlib.ExitStack() as stack:
+        for number in range(700):
+            client = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 20))
+            if number % 2:
+                stack.enter_context(tls.wrap_socket(client)).sendall(b"POST /val" * (number % 3))
+        assert server.post("/validate", json.dumps(review("CREATE", service("web"))))[0] == 200
 
 
 def test_a_wrong_path_or_method_on_the_webhook_port(server):

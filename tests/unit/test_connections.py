@@ -1,179 +1,193 @@
-"""The limits on a connection, against a real listener in a thread of this process."""
+"""The limits on a connection, against the real applications in a thread of this process."""
 
 import asyncio
 import contextlib
+import json
 import socket
+import sys
 import threading
-import time
 from http.client import HTTPResponse
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 import uvloop
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 
+from tests.support.objects import service
+from tests.support.reviews import review
 from tests.support.waiting import eventually
-from webhook._server import connection
-from webhook._server.connection import Port
-from webhook._server.listener import Listener
+from webhook._admission.review import ADMIT
+from webhook._admission.reviewer import Hook, Phase, Reviewer
+from webhook._server import apps, listener
 
 MIB = 2**20
-GET = b"GET / HTTP/1.1\r\n\r\n"
-CHUNKED = b"POST / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"
+REVIEW = json.dumps(review("CREATE", service("web"))).encode()
+CHUNKED = b"POST /validate HTTP/1.1\r\nhost: h\r\ntransfer-encoding: chunked\r\n\r\n"
+SCRAPE = b"GET /metrics HTTP/1.1\r\nhost: h\r\n\r\n"
 
 
-def post(size, headers=b""):
-    return b"POST / HTTP/1.1\r\ncontent-length: %d\r\n%b\r\n" % (size, headers)
+def head(size, headers=b""):
+    return b"POST /validate HTTP/1.1\r\nhost: h\r\ncontent-length: %d\r\n%b\r\n" % (size, headers)
+
+
+def post(size=1000, headers=b""):
+    return head(size, headers) + REVIEW.ljust(size)
 
 
 def status(client):
     with contextlib.closing(HTTPResponse(client)) as response:
         response.begin()
-        response.read()
+        with contextlib.suppress(ConnectionResetError):  # closed while we were still sending
+            response.read()
         return response.status
-
-
-async def app(scope, receive, send):
-    with contextlib.suppress(ClientDisconnect):
-        if scope["path"] != "/unread":
-            await Request(scope, receive).body()
-        await Response(bytes(int(scope["query_string"] or 0)))(scope, receive, send)
 
 
 class Site:
     def __init__(self, stack):
-        self.refusals = 0
-        self.port = Port(max_connections=10, max_body_bytes=7 * MIB, count_refusal=self._count)
-        self._stack = stack
+        self.metrics = mock.Mock(bad_requests=0, render=mock.AsyncMock(return_value=b""))
+        self.reviews, self.answering = 0, True
+        self._stack, self._bodies = stack, apps._BodyReader()
+        handlers = {Hook(Phase.VALIDATE, "services", ("CREATE",)): self._review}
+        reviewer = Reviewer([handlers], SimpleNamespace(filled=True), dry_run=False)
+        with mock.patch.object(apps, "_BodyReader", return_value=self._bodies):
+            self.listen(apps.webhook_app(reviewer, self.metrics))
+
+    def listen(self, app):
+        stack = self._stack
         sock = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        self._address, listener = sock.getsockname(), Listener(app, [sock], self.port)
-        self._loop = stack.enter_context(contextlib.closing(uvloop.new_event_loop()))
-        thread = threading.Thread(target=self._loop.run_until_complete, args=[listener.listen()])
+        self._address, self.listener = sock.getsockname(), listener.Listener(app, [sock])
+        thread = threading.Thread(target=uvloop.run, args=[self.listener.listen()])
         thread.start()
         stack.callback(thread.join)
-        stack.callback(listener.stop)
+        stack.callback(self.listener.stop)
 
-    def _count(self):
-        self.refusals += 1
+    async def _review(self, _):
+        self.reviews += 1
+        while not self.answering:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        return ADMIT
 
     def send(self, data=b""):
         client = self._stack.enter_context(socket.create_connection(self._address, timeout=30))
-        client.sendall(data)
+        with contextlib.suppress(ConnectionError):  # it may be refused before it has all been sent
+            client.sendall(data)
         return client
 
-    def sweep_in(self, seconds):
-        """Look at the connections as if this much time had passed."""
-        assert status(self.send(GET)) == 200  # so the server has read what was sent before
+    def large_bytes(self):
+        return sum(list(self._bodies._arriving.values())) + self._bodies._in_review
 
-        async def sweep():
-            for each in list(self.port.open):
-                each.expire(time.monotonic() + seconds)
-
-        asyncio.run_coroutine_threadsafe(sweep(), self._loop).result()
+    @property
+    def refusals(self):
+        return self.metrics.bad_requests
 
 
 @pytest.fixture
-def site(caplog):
+def site(caplog, monkeypatch):
+    monkeypatch.setattr(apps, "_SECONDS_TO_SEND", 60)
     with contextlib.ExitStack() as stack:
         yield Site(stack)
     assert not caplog.get_records("call")
 
 
 def test_what_is_past_a_limit_is_refused_without_waiting_for_the_rest(site):
-    unfinished = b"GET / HTTP/1.1\r\nx: " + b"a" * 2**15
     cases = [
-        (unfinished, 431),
-        (unfinished + b"\r\n\r\n", 431),
-        (b"GET /" + b"a" * MIB, 431),
-        (post(0, b"a: b\r\n" * 100), 431),
-        (CHUNKED + b"1\r\na\r\n0\r\nx: " + b"a" * 2**16, 431),
-        (post(7 * MIB + 1), 413),
-        (post(7 * MIB + 1, b"expect: 100-continue\r\n"), 413),
+        (b"GET / HTTP/1.1\r\nx: " + b"a" * 2**15, 400),
+        (b"GET /" + b"a" * MIB, 400),
+        (CHUNKED + b"1\r\na\r\n0\r\nx: " + b"a" * 2**16, 400),
+        (b"hello\r\n\r\n", 400),
+        (head(7 * MIB + 1), 413),
+        (head(7 * MIB + 1, b"expect: 100-continue\r\n"), 413),
         (CHUNKED + b"800000\r\n" + bytes(7 * MIB + 1), 413),
-        (b"hello\r\n", 400),
     ]
     assert [status(site.send(data)) for data, _ in cases] == [code for _, code in cases]
-    assert site.refusals == len(cases)
-
-
-def test_the_answer_to_a_post_is_sent_in_one_write(site, monkeypatch):
-    written, joining = [], connection._Joining
-
-    def recording(transport):
-        def write(data):
-            written.append(data)
-            transport.write(data)
-
-        return joining(mock.Mock(wraps=transport, write=write))
-
-    monkeypatch.setattr(connection, "_Joining", recording)
-    assert status(site.send(b"POST /?3 HTTP/1.1\r\n\r\n")) == 200
-    assert [data.endswith(b"\r\n\r\n\0\0\0") for data in written] == [True]
+    assert site.refusals == 3
 
 
 def test_the_limits_count_each_request_afresh(site):
     client = site.send()
     for _ in range(3):
-        client.sendall(post(60_000, b"a: %b\r\n" % (b"b" * 320) * 99) + bytes(60_000))
+        client.sendall(post(60_000, b"a: %b\r\n" % (b"b" * 320) * 99))
         assert status(client) == 200
 
 
 def test_the_largest_bodies_give_way_to_smaller_ones(site):
-    stalled = [site.send(post(7 * MIB) + bytes(7 * MIB - 1)) for _ in range(4)]
-    stalled.append(site.send(post(4 * MIB) + bytes(4 * MIB - 1)))
-    eventually(lambda: sum(each._body_bytes for each in list(site.port.open)), 32 * MIB - 5)
-    assert (status(site.send(post(60_000) + bytes(60_000))), site.refusals) == (200, 0)
-    assert (status(site.send(post(MIB) + bytes(MIB))), site.refusals) == (200, 1)
+    stalled = [site.send(post(size * MIB)[:-1]) for size in (7, 7, 7, 7, 4)]
+    eventually(site.large_bytes, 32 * MIB - 5)
+    assert (status(site.send(post(60_000))), site.refusals) == (200, 0)
+    assert (status(site.send(post(MIB))), site.refusals) == (200, 1)
     for client in stalled:
-        client.sendall(b"\0")
+        client.sendall(b" ")
     assert sorted(map(status, stalled[:4])) == [200, 200, 200, 503]
     assert status(stalled[4]) == 200
-    eventually(lambda: not site.port.with_large_body)
+    assert stalled[4].recv(1) == b""
+    eventually(lambda: not site.large_bytes())
+
+
+def test_a_body_takes_room_until_its_review_is_answered(site):
+    site.answering = False
+    waiting = [site.send(post(7 * MIB)) for _ in range(4)]
+    eventually(lambda: site.reviews, 4)
+    assert status(site.send(post(5 * MIB))) == 503
+    site.answering = True
+    assert list(map(status, waiting)) == [200] * 4
+    assert status(site.send(post(5 * MIB))) == 200
 
 
 def test_a_client_that_leaves_gives_its_room_back(site):
-    client = site.send(post(7 * MIB) + bytes(MIB))
-    eventually(lambda: site.port.with_large_body)
+    client = site.send(head(7 * MIB) + bytes(MIB))
+    eventually(site.large_bytes)
     client.close()
-    eventually(lambda: not site.port.with_large_body and not site.port.open)
+    eventually(lambda: not site.large_bytes())
 
 
-def test_a_slow_request_is_cut_off_while_idle_connections_stay(site):
-    used, unused = site.send(GET), site.send()
-    slow = [site.send(b"GET / HT"), site.send(post(10) + b"a")]
-    answered_early = site.send(post(10).replace(b"/ ", b"/unread "))
-    assert (status(used), status(answered_early)) == (200, 200)
-    site.sweep_in(91)
-    assert [status(client) for client in slow] == [408, 408]
-    assert answered_early.recv(1) == b""
+def test_a_slow_body_is_cut_off_while_idle_connections_stay(site, monkeypatch):
+    used, unused = site.send(post()), site.send()
+    assert status(used) == 200
+    with monkeypatch.context() as patch:
+        patch.setattr(apps, "_SECONDS_TO_SEND", 0.05)
+        slow = site.send(post()[:-1])
+        assert (status(slow), slow.recv(1), site.refusals) == (408, b"", 1)
     for client in (used, unused):
-        client.sendall(GET)
+        client.sendall(post())
         assert status(client) == 200
-    site.sweep_in(121)
-    assert (used.recv(1), site.refusals) == (b"", 3)
 
 
-def test_the_listener_sweeps_by_itself(site, monkeypatch):
-    monkeypatch.setattr(connection, "_SECONDS_TO_SEND", 0)
-    assert status(site.send(b"GET")) == 408
+def test_an_idle_connection_is_closed_but_later_than_the_api_server_would(site):
+    assert site.listener.config.timeout_keep_alive > 90
+    site.listener.config.timeout_keep_alive = 0.05
+    client = site.send(post())
+    assert (status(client), client.recv(1)) == (200, b"")
 
 
-def test_an_answer_that_is_not_read_is_dropped(site):
-    site.send(b"GET /?%d HTTP/1.1\r\n\r\n" % (32 * MIB)).recv(1)
-    site.sweep_in(31)
-    assert (site.refusals, len(site.port.open)) == (1, 1)
+def test_requests_sent_ahead_are_taken_one_at_a_time(site):
+    site.answering = False
+    client = site.send(post() * 9 + post(headers=b"connection: close\r\n"))
+    eventually(lambda: site.reviews)
+    assert (status(site.send(head(0))), site.reviews) == (400, 1)
+    site.answering = True
+    with client.makefile("rb") as stream:
+        assert stream.read().count(b"200 OK") == 10
 
 
-def test_a_full_port_closes_its_stalest_connection_for_a_new_one(site):
-    clients = []
-    for _ in range(11):
-        clients.append(site.send(GET))
-        assert status(clients[-1]) == 200
-    assert (clients[0].recv(1), len(site.port.open), site.refusals) == (b"", 10, 1)
+def test_scrapes_wait_while_too_many_answers_are_unread(site, monkeypatch):
+    monkeypatch.setattr(apps, "_MAX_UNREAD_SCRAPES", 1)
+    site.metrics.render.return_value = bytes(32 * MIB)
+    site.listen(apps.metrics_app(site.metrics))
+    unread = site.send(SCRAPE)
+    unread.recv(1)
+    second = site.send(SCRAPE)
+    for _ in range(20):
+        assert status(site.send(post())) == 404
+    assert site.metrics.render.call_count == 1
+    unread.close()
+    assert status(second) == 200
 
 
-def test_requests_sent_ahead_are_not_queued(site):
-    with site.send(GET * 100).makefile("rb") as stream:
-        answers = stream.read()
-    assert (answers.count(b"200 OK"), b"connection: close" in answers) == (1, True)
+if sys.platform == "linux":
+
+    def test_an_answer_that_is_not_read_is_dropped(site, monkeypatch):
+        monkeypatch.setattr(listener, "_MILLISECONDS_TO_READ", 300)
+        site.metrics.render.return_value = bytes(32 * MIB)
+        site.listen(apps.metrics_app(site.metrics))
+        site.send(SCRAPE).recv(1)
+        eventually(lambda: not site.listener.server_state.connections)

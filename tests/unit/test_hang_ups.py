@@ -11,7 +11,7 @@ import pytest
 import uvloop
 
 from tests.support.server import unverified_tls
-from webhook._server.connection import report_unless_closed
+from webhook._server.serve import report_unless_closed
 from webhook._tls import pki
 from webhook._tls.context import Material, ServingContext
 

@@ -10,7 +10,7 @@ from webhook._kube.timing import Backoff, RateLimit
 from webhook._kube.watch import _lines
 from webhook._model.objects import Key
 from webhook._runtime.queue import WorkQueue
-from webhook._server.grace import ReadinessGrace
+from webhook._server.replica import ReadinessGrace
 
 
 def now():

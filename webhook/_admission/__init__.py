@@ -1,5 +1,5 @@
 """A review in, a response out. Nothing here sees HTTP.
 
-Admission advises; the watch writes. An admitted change may never be stored and a webhook may be
-skipped, so nothing decided here is relied on later.
+An admitted change may never be stored and a webhook may be skipped, so controllers act on what
+the watches show, and never on what was decided here.
 """

@@ -1,7 +1,8 @@
-"""The AdmissionReview, in and out."""
+"""The AdmissionReview: its request, who is exempt from a denial, and the response."""
 
 import base64
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from typing import Annotated, Literal
@@ -16,6 +17,9 @@ from webhook._model.objects import Key, Node, Service, Stamp
 from webhook._model.resources import Json
 from webhook._model.wire import NODE, SERVICE, Shape, WireService
 from webhook._rules.messages import fit
+from webhook._rules.overrides import allows_disruption
+from webhook._rules.reasons import taints_among
+from webhook._rules.settings import UNSTOPPABLE_TAINTS, matches_any
 from webhook._rules.text import one_line
 
 _NULL = Raw(b"null")
@@ -160,3 +164,39 @@ class Review:
         new = bounded(SERVICE.convert(self.service_as_sent))
         key = Key(new.key.namespace or request.namespace, new.key.name)
         return old, replace(new, key=key, stamp=old.stamp if old else Stamp())
+
+
+# Denying one of these could keep a cluster from healing.
+_EXEMPT_USERS = (
+    "system:node:*",
+    "system:kube-*",
+    "system:cloud-controller-manager",
+    "eks:*",
+    "system:cluster-autoscaler",  # GKE
+    "aks-remediator",
+    "k3s-cloud-controller-manager",
+    "system:serviceaccount:kube-system:*",
+)
+_EXEMPT_GROUPS = ("system:nodes",)
+
+
+@dataclass(frozen=True)
+class Exemptions:
+    """Whom a budget never denies. These add to the built-in ones; a final `*` makes a prefix."""
+
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+    def list_user(self, user: User) -> bool:
+        """Without the built-in ones, which include the autoscalers that the guard is there for."""
+        return matches_any(user.username, self.users) or any(
+            matches_any(group, self.groups) for group in user.groups or ()
+        )
+
+    def cover(self, user: User, node: Node, now: float) -> bool:
+        return (
+            allows_disruption(node, now)
+            or bool(taints_among(node, UNSTOPPABLE_TAINTS))
+            or matches_any(user.username, _EXEMPT_USERS + self.users)
+            or any(matches_any(group, _EXEMPT_GROUPS + self.groups) for group in user.groups or ())
+        )

@@ -1,7 +1,6 @@
 """One uvicorn server for one port, started and stopped by us rather than by signals."""
 
 import contextlib
-import functools
 import logging
 import math
 import socket
@@ -9,15 +8,19 @@ import ssl
 from collections.abc import Generator
 
 import uvicorn
-from starlette.types import ASGIApp
+from fastapi import FastAPI
 
 from webhook._model.errors import NodewardError
 from webhook._runtime.settings import Address
-from webhook._server.connection import Connection, Port
 
 log = logging.getLogger(__name__)
 
-_LAST_ANSWERS = 3  # the API server has given up on a review by then
+_MAX_HEADER_BYTES = 32 * 1024
+_MILLISECONDS_TO_READ = 30_000  # Prometheus gives up on a scrape after 10 s
+_SECONDS_TO_FINISH = 3  # the API server has given up on a review by then
+# The API server keeps an idle connection for 90 s and does not retry after EOF. Closing one
+# sooner (uvicorn's default is 5 s) loses whichever review is on its way at that moment.
+_SECONDS_IDLE = 120
 # What the kernel holds for a connection counts against the Pod's memory, and the TLS layer's
 # buffers grow to the size of one read. Left to itself, Linux lets this grow to megabytes.
 _RECEIVE_BUFFER_BYTES = 32 * 1024
@@ -53,28 +56,30 @@ def with_loopback(sock: socket.socket) -> Generator[list[socket.socket]]:
 
 
 class Listener(uvicorn.Server):
+    """Sets no `limit_concurrency`: silent connections would fill it, and reviews would get 503."""
+
     def __init__(
-        self,
-        app: ASGIApp,
-        sockets: list[socket.socket],
-        port: Port,
-        tls: ssl.SSLContext | None = None,
+        self, app: FastAPI, sockets: list[socket.socket], tls: ssl.SSLContext | None = None
     ) -> None:
         self._sockets = sockets
-        for sock in sockets:
+        for sock in sockets:  # connections inherit these
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+            if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux
+                sock.setsockopt(socket.SOL_TCP, socket.TCP_USER_TIMEOUT, _MILLISECONDS_TO_READ)
         config = uvicorn.Config(
             app,
-            http=functools.partial(Connection, port),  # type: ignore[arg-type]
+            http="h11",  # httptools is faster, but buffers a header of any size
+            h11_max_incomplete_event_size=_MAX_HEADER_BYTES,
             ws="none",
             lifespan="off",
             log_config=None,
+            log_level="error",  # it warns of each malformed request, which anyone can send
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            callback_notify=port.sweep,
-            timeout_notify=0,  # which means once a second
-            timeout_graceful_shutdown=_LAST_ANSWERS,
+            timeout_keep_alive=_SECONDS_IDLE,
+            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
             ssl_context_factory=(lambda *_: tls) if tls else None,
         )
         super().__init__(config)

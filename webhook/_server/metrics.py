@@ -93,7 +93,7 @@ class Metrics:
             _ERRORS: {
                 **replica.context.errors,
                 "admission": failed_reviews,
-                "certificate": replica.keeper.failures,
+                "certificate": replica.rotator.failures,
             },
             _WRITES: replica.context.writer.writes,
             _FIGHTS: replica.context.writer.fights,

@@ -1,5 +1,6 @@
 """The parts of one replica, wired together."""
 
+import asyncio
 import functools
 import importlib.metadata
 from collections import Counter
@@ -17,15 +18,16 @@ from webhook._kube.timing import Clock
 from webhook._kube.watch import Caches, OptionalWatch, Watch, WatchStats
 from webhook._model import names
 from webhook._model.kinds import KINDS, Kind
+from webhook._model.objects import Key, Node
 from webhook._model.resources import NODES
+from webhook._rules.reasons import is_healthy
 from webhook._runtime.context import Context
 from webhook._runtime.recorder import Recorder
 from webhook._runtime.settings import Settings
 from webhook._runtime.workers import Worker, run_all
 from webhook._runtime.writer import Writer
-from webhook._server.grace import ReadinessGrace
 from webhook._tls.context import ServingContext
-from webhook._tls.rotation import Keeper, overlap, poll_period
+from webhook._tls.rotation import CertificateRotator, overlap
 from webhook._tls.sources import FolderSource, SecretSource
 from webhook._tls.trust import Trust
 
@@ -35,7 +37,7 @@ class Replica:
         self.tls = tls
         self.stopping = False
         self.watch_stats = WatchStats()
-        self.keeper = _keeper(settings, client, tls)
+        self.rotator = _rotator(settings, client, tls)
         clock, snapshot = Clock(), Snapshot(settings.rules)
         watching: dict[str, Any] = {"timeout": settings.watch_timeout, "stats": self.watch_stats}
         grace = ReadinessGrace(snapshot, settings.not_ready_grace)
@@ -95,11 +97,12 @@ class Replica:
         """What every replica does beside answering reviews."""
         await run_all(self.workers, self.context.errors)
 
-    async def campaign(self) -> None:
+    async def run_election(self) -> None:
+        await self.caches.wait_filled()
         await self.elector.run(self._lead, fit=lambda: self.caches.current)
 
     async def _lead(self) -> None:
-        """Each spell as leader starts afresh from the caches."""
+        """Each term as leader starts afresh from the caches."""
         self.controllers = [each for feature in self.features for each in feature.controllers()]
         try:
             await run_all(self.controllers, self.context.errors)
@@ -121,7 +124,7 @@ def _published(settings: Settings) -> Published:
     )
 
 
-def _keeper(settings: Settings, client: Client, tls: ServingContext) -> Keeper:
+def _rotator(settings: Settings, client: Client, tls: ServingContext) -> CertificateRotator:
     lifetime = settings.cert_lifetime
     source = (
         FolderSource(settings.cert_dir)
@@ -129,4 +132,45 @@ def _keeper(settings: Settings, client: Client, tls: ServingContext) -> Keeper:
         else SecretSource(client, settings.namespace, timedelta(seconds=lifetime))
     )
     trust = None if settings.no_inject_ca else Trust(client, overlap(lifetime))
-    return Keeper(tls, source, trust, poll_period(lifetime))
+    return CertificateRotator(tls, source, trust, lifetime)
+
+
+class ReadinessGrace:
+    """Delays NotReady by `--not-ready-grace`, so that a kubelet restart moves nothing.
+
+    It stands between the Node watch and the snapshot, since the engine has no clock.
+    A healthy node is graced already, so that a review which is ahead of the watch sees it as the
+    snapshot soon will. Its timer starts at the first bad report.
+    """
+
+    def __init__(self, snapshot: Snapshot, seconds: float) -> None:
+        self._snapshot, self._seconds = snapshot, seconds
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    def put(self, node: Node) -> None:
+        known = self._snapshot.nodes.get(node.name)
+        if not node.alive and known and known.uid == node.uid and self._has_grace(known):
+            if node.name not in self._timers:
+                loop = asyncio.get_running_loop()
+                self._timers[node.name] = loop.call_later(self._seconds, self._expire, node.name)
+            self._snapshot.put_node(node, graced=True)
+        else:
+            self._stop_timer(node.name)
+            self._snapshot.put_node(node, graced=self._has_grace(node))
+
+    def delete(self, key: Key) -> None:
+        self._stop_timer(key.name)
+        self._snapshot.delete(NODES, key)
+
+    def _has_grace(self, node: Node) -> bool:
+        if node.name in self._timers:
+            return True
+        return self._seconds > 0 and node.alive and is_healthy(node, self._snapshot.rules)
+
+    def _expire(self, name: str) -> None:
+        del self._timers[name]
+        self._snapshot.put_node(self._snapshot.nodes[name], graced=False)
+
+    def _stop_timer(self, name: str) -> None:
+        if timer := self._timers.pop(name, None):
+            timer.cancel()

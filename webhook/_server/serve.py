@@ -1,18 +1,20 @@
-"""Start-up and shutdown, in order."""
+"""The server process: its start-up, its runtime settings and its shutdown."""
 
 import asyncio
 import contextlib
+import gc
+import itertools
 import logging
+import resource
 import signal
-import socket
+from typing import Any
 
 from webhook._kube.client import connect
+from webhook._kube.watch import Caches
 from webhook._ops.preflight import check_cluster
 from webhook._runtime.settings import Settings
 from webhook._server import logs
 from webhook._server.apps import health_app, metrics_app, webhook_app
-from webhook._server.connection import SMALL_BODY_BYTES, Port, report_unless_closed
-from webhook._server.gc_tuning import keep_collections_short
 from webhook._server.listener import Listener, bind, with_loopback
 from webhook._server.metrics import Metrics
 from webhook._server.replica import Replica
@@ -21,19 +23,19 @@ from webhook._tls.sources import FolderSource
 
 log = logging.getLogger(__name__)
 
-_MAX_REVIEW_BYTES = 7 * 1024 * 1024  # a review holds two objects of up to 3 MiB each
-_MAX_CONNECTIONS = 600  # a busy TLS connection takes about 250 KiB
-_MAX_SCRAPERS = 32  # each may leave megabytes of metrics unread
+_GC_NEVER = 2**30
+_SECONDS_TO_A_FULL_GC = 600  # our collections can keep the collector from ever starting its own
 
 
 async def serve(settings: Settings) -> None:
     asyncio.get_running_loop().set_exception_handler(report_unless_closed)
+    _raise_open_file_limit()
     tls = ServingContext(settings.client_ca_file)
     if settings.cert_dir:
         tls.load(FolderSource(settings.cert_dir).read())
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(logs.flush)  # so that a fatal error is the last line
-        webhook, health, metrics = [
+        webhook, health, scrapes = [
             stack.enter_context(bind(address, flag))
             for flag, address in (
                 ("--webhook-bind-address", settings.webhook_bind_address),
@@ -41,77 +43,83 @@ async def serve(settings: Settings) -> None:
                 ("--metrics-bind-address", settings.metrics_bind_address),
             )
         ]
-        sockets = (
-            [webhook],
-            stack.enter_context(with_loopback(health)),
-            stack.enter_context(with_loopback(metrics)),
-        )
         client = await stack.enter_async_context(connect(settings.kubeconfig, settings.context))
         await check_cluster(client, settings)
+        replica = Replica(settings, client, tls)
+        metrics = Metrics(replica)
+        listeners = (
+            Listener(webhook_app(replica.reviewer, metrics), [webhook], tls.listener),
+            Listener(health_app(replica.readiness), stack.enter_context(with_loopback(health))),
+            Listener(metrics_app(metrics), stack.enter_context(with_loopback(scrapes))),
+        )
         log.info(
             "starting",
             extra={"webhook": settings.webhook_bind_address, "dry_run": settings.dry_run},
         )
-        await _run(Replica(settings, client, tls), settings.shutdown_delay, *sockets)
+        await _run(replica, settings.shutdown_delay, *listeners)
 
 
-async def _run(
-    replica: Replica,
-    shutdown_delay: float,
-    webhook_sockets: list[socket.socket],
-    health_sockets: list[socket.socket],
-    metrics_sockets: list[socket.socket],
-) -> None:
+async def _run(replica: Replica, delay: float, webhook: Listener, *others: Listener) -> None:
     signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
 
-    metrics = Metrics(replica)
-
-    def count_refusal() -> None:
-        metrics.bad_requests += 1
-
-    def port(connections: int, body_bytes: int = SMALL_BODY_BYTES) -> Port:
-        return Port(
-            max_connections=connections, max_body_bytes=body_bytes, count_refusal=count_refusal
-        )
-
-    webhook = Listener(
-        webhook_app(replica.reviewer, metrics),
-        webhook_sockets,
-        port(_MAX_CONNECTIONS, _MAX_REVIEW_BYTES),
-        replica.tls.listener,
-    )
-    others = [
-        Listener(health_app(replica.readiness), health_sockets, port(_MAX_CONNECTIONS)),
-        Listener(metrics_app(metrics), metrics_sockets, port(_MAX_SCRAPERS)),
-    ]
     async with asyncio.TaskGroup() as tasks:
         reviews = tasks.create_task(webhook.listen())
         for listener in others:
             tasks.create_task(listener.listen())
-        upkeep = [
+        background = [
             tasks.create_task(job())
-            for job in (replica.caches.run, replica.keeper.run, replica.work)
+            for job in (replica.caches.run, replica.rotator.run, replica.work)
         ]
-        upkeep.append(tasks.create_task(keep_collections_short(replica.caches)))
-        campaign = tasks.create_task(_campaign(replica))
+        background.append(tasks.create_task(_keep_gc_pauses_short(replica.caches)))
+        election = tasks.create_task(replica.run_election())
 
         received = await signals.get()
         log.info("shutting down", extra={"signal": received.name})
         replica.stopping = True
         # The Lease goes first, so that another replica is writing while this one drains.
-        campaign.cancel()
-        await asyncio.wait([campaign])
+        election.cancel()
+        await asyncio.wait([election])
         # Endpoints lag behind a Pod's end. Behind Ctrl-C there is a person, and no endpoints.
-        webhook.stop(after=shutdown_delay if received == signal.SIGTERM else 0)
+        webhook.stop(after=delay if received == signal.SIGTERM else 0)
         await reviews
         for listener in others:
             listener.stop()
-        for task in upkeep:
+        for task in background:
             task.cancel()
 
 
-async def _campaign(replica: Replica) -> None:
-    await replica.caches.wait_filled()
-    await replica.campaign()
+def _raise_open_file_limit() -> None:
+    """Under a soft limit of 1,024, as many silent connections would keep the API server out."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # macOS reports a limit that it then refuses
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+async def _keep_gc_pauses_short(caches: Caches) -> None:
+    """Python's garbage collector stops the event loop, and every review with it."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, _GC_NEVER)  # a cache that is filling holds no garbage
+    try:
+        await caches.wait_filled()
+    finally:
+        gc.set_threshold(young, middle, old)
+    gc.freeze()  # modules and caches will live long, so no collection need walk them
+    for second in itertools.count(1):
+        # The collector starts when allocations outnumber frees. An update frees as much as it
+        # allocates, so left alone it would come late, and find most of the cache among the young.
+        await asyncio.sleep(1)
+        gc.collect(1 if second % _SECONDS_TO_A_FULL_GC else 2)
+
+
+def report_unless_closed(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """An exception handler for the event loop. A connection that has ended is not an error.
+
+    If a request to the API server times out just as its TLS handshake completes, uvloop closes the
+    socket and then tries to send the handshake's last message on it. No caller is left to tell.
+    """
+    error = context.get("exception")
+    closed = isinstance(error, RuntimeError) and str(error).endswith("the handler is closed")
+    if not (closed and "transport" in context):
+        loop.default_exception_handler(context)

@@ -15,22 +15,18 @@ from webhook._tls.trust import Authorities, Trust
 log = logging.getLogger(__name__)
 
 
-def poll_period(lifetime: float) -> float:
-    """Five seconds, or less if the last third of a certificate's life must hold several turns."""
-    return min(5.0, lifetime / 20)
-
-
 def overlap(lifetime: float) -> float:
     """How long an old CA stays trusted: well over the minute or two that a Secret volume lags."""
     return min(600.0, lifetime)
 
 
-class Keeper:
+class CertificateRotator:
     def __init__(
-        self, context: ServingContext, source: Source, trust: Trust | None, period: float
+        self, context: ServingContext, source: Source, trust: Trust | None, lifetime: float
     ) -> None:
         self.failures = 0
-        self._context, self._source, self._trust, self._period = context, source, trust, period
+        self._context, self._source, self._trust = context, source, trust
+        self._period = min(5.0, lifetime / 20)  # several polls fit in the last third of a lifetime
         self._trusted_since: tuple[bytes, float] | None = None
         self._last_error = ""
 

@@ -5,8 +5,7 @@ import logging
 from collections.abc import Sequence
 from http import HTTPStatus
 
-from webhook._admission.exemptions import Exemptions
-from webhook._admission.review import ADMIT, Decision, Review
+from webhook._admission.review import ADMIT, Decision, Exemptions, Review
 from webhook._engine.judgement import can_matter
 from webhook._features.budget.allocation import Allocation, Draw
 from webhook._features.budget.audit import Trail

@@ -10,8 +10,7 @@ import logging
 
 from msgspec import field
 
-from webhook._admission.exemptions import Exemptions
-from webhook._admission.review import ADMIT, Decision, Review
+from webhook._admission.review import ADMIT, Decision, Exemptions, Review
 from webhook._engine.judgement import Change, Judgement
 from webhook._features.guard.drain_state import Departures, Ruling
 from webhook._kube.client import MERGE_PATCH
