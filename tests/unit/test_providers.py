@@ -351,3 +351,38 @@ def test_equal_selections_share_one_node_set():
         balancer(name="cilium", of_class=CILIUM),
     )
     assert len(snapshot.groups) == 1
+
+
+@pytest.mark.parametrize(
+    ("manifest", "own", "default"),
+    [
+        (balancer(), None, 30),
+        (balancer(traffic_delay="1m30s"), 90, 30),
+        (balancer(traffic_delay="0"), 0, 30),
+        (balancer(traffic_delay="soon"), None, 30),
+        (balancer(of_class=NLB), None, 120),
+        (balancer({TYPE: "nlb"}, traffic_delay="5s"), 5, 120),
+        (service("web", annotations={ALB + "healthcheck-path": "/"}), None, 30),
+    ],
+)
+def test_a_service_has_its_own_delay_and_its_providers(manifest, own, default):
+    snapshot = snapshot_of(manifest, balancer(name="slow", traffic_delay="1h"))
+    sets = snapshot.sets(WEB)
+    assert (sets.plan.traffic_delay, sets.plan.selection.delay) == (own, default)
+    assert sets.group.by_profile[sets.profile] == [WEB]
+
+
+@pytest.mark.parametrize(
+    ("selectors", "follows"),
+    [
+        ([{}], False),
+        ([expression("DoesNotExist", key=EXCLUDE)], True),
+        ([expression("NotIn", "true", key=EXCLUDE)], True),
+        ([expression("NotIn", "nodeward-drain", key=EXCLUDE)], False),
+        ([expression("DoesNotExist", key=EXCLUDE), expression("Exists")], False),
+    ],
+)
+def test_a_selector_can_make_a_load_balancer_follow_the_label(selectors, follows):
+    policies = [l2_policy(f"p{n}", nodeSelector=each) for n, each in enumerate(selectors)]
+    sets = snapshot_of(*policies, balancer()).sets(WEB)
+    assert (sets.follows_label, "nodeSelector" in sets.lever) == (follows, not follows)

@@ -17,7 +17,12 @@ class Profile(NamedTuple):
 
     drops: Marks
     minimum: Minimum
-    reachable: bool  # there is a working endpoint somewhere
+    reachable: bool  # there is a working endpoint somewhere, or no slice to say otherwise
+    # A guarded drain also goes by these.
+    has_slices: bool
+    has_address: bool
+    traffic_delay: float | None
+    provider_delay: float
 
 
 class FilterGroup:

@@ -68,6 +68,8 @@ class Covered(Struct, frozen=True, gc=False):
     scope: Scope | None  # None while it cannot be read
     dns: DnsRequest | None
     problems: tuple[Problem, ...]
+    traffic_delay: float | None  # the Service's own, in seconds
+    has_address: bool  # false only for a LoadBalancer that is still pending
 
 
 Plan = Ignored | Unreadable | Covered
@@ -118,6 +120,8 @@ def resolve(service: Service, policy: Policy, rules: RuleSettings, cluster: Clus
         policy.scope,
         policy.dns,
         problems,
+        policy.traffic_delay,
+        service.type != LOAD_BALANCER or bool(service.ingress),
     )
 
 

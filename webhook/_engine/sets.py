@@ -6,8 +6,10 @@ from webhook._engine.backends import Backends
 from webhook._engine.filter_groups import FilterGroup, Profile
 from webhook._engine.nodes import Bits, NodeIndex, NodeSet
 from webhook._engine.plans import Covered, Ignored, Plan
+from webhook._model import names
 from webhook._model.objects import Service, Stamp
 from webhook._rules.policy import Policy
+from webhook._rules.reasons import LABEL_MARKS
 from webhook._rules.risk import State, Tally
 from webhook._rules.settings import Scope
 
@@ -55,10 +57,34 @@ class Sets:
     @property
     def profile(self) -> Profile | None:
         """None for a Local Service, which is always judged by itself."""
-        if self.plan.local:
+        plan, backends = self.plan, self.backends
+        if plan.local:
             return None
-        reachable = self.backends.reachable(self.backends.hosts)
-        return Profile(self.plan.selection.drops, self.plan.minimum, reachable)
+        return Profile(
+            plan.selection.drops,
+            plan.minimum,
+            backends.reachable(backends.hosts),
+            backends.has_slices,
+            plan.has_address,
+            plan.traffic_delay,
+            plan.selection.delay,
+        )
+
+    @property
+    def follows_label(self) -> bool:
+        """Whether the exclude label, with the value `true`, moves its traffic off a node.
+
+        A selector on the label does that too, which is how Cilium is made to follow it.
+        """
+        drops = self.plan.selection.drops
+        return not LABEL_MARKS.isdisjoint(drops) or self.plan.nodes.refuses(
+            names.EXCLUDE_LABEL, "true"
+        )
+
+    @property
+    def lever(self) -> str:
+        """What takes a node out of its load balancer, as a noun phrase."""
+        return "the exclude label" if self.follows_label else self.plan.selection.lever
 
     @property
     def used_though_not_eligible(self) -> NodeSet:

@@ -344,7 +344,9 @@ def _outline(sets: Sets) -> object:
     if sets.plan.local and sets.plan.dns:  # each record looks at its own family's endpoints
         placed = {(e.node, e.family, e.tier) for each in backends.by_node.values() for e in each}
         return backends.hosts, sets.serving.bits, placed
-    return sets.profile or (backends.hosts, sets.serving.bits)
+    if sets.plan.local:
+        return backends.hosts, sets.serving.bits
+    return backends.reachable(backends.hosts)
 
 
 def _dns_names(view: View | None) -> Iterable[str]:

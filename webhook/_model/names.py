@@ -23,6 +23,7 @@ NODE_SELECTOR = PREFIX + "node-selector"
 HASH_SCOPE = PREFIX + "hash-scope"
 MIN_ELIGIBLE_NODES = PREFIX + "min-eligible-nodes"
 PROVIDER = PREFIX + "provider"
+TRAFFIC_DELAY = PREFIX + "traffic-delay"
 DNS_NAMES = PREFIX + "dns-names"
 DNS_ACCESS = PREFIX + "dns-access"
 DNS_TTL = PREFIX + "dns-ttl"
@@ -32,6 +33,7 @@ USER_ANNOTATIONS = (
     HASH_SCOPE,
     MIN_ELIGIBLE_NODES,
     PROVIDER,
+    TRAFFIC_DELAY,
     DNS_NAMES,
     DNS_ACCESS,
     DNS_TTL,

@@ -1,7 +1,7 @@
 """The AWS Load Balancer Controller, and the copy of it that EKS Auto Mode runs."""
 
 from webhook._model.objects import NODE_PORT, Service
-from webhook._providers.interface import Cluster, Provider, Selection, annotated_selector
+from webhook._providers.interface import NLB_DELAY, Cluster, Provider, Selection, annotated_selector
 from webhook._rules.reasons import Mark
 from webhook._rules.selectors import EVERY_NODE, parse_aws, parse_kubernetes, parse_selector
 
@@ -42,8 +42,10 @@ def _select(service: Service, _: Cluster) -> Selection | None:
         labelled = annotated_selector(service, _ALB_NODE_LABELS, parse_aws)
         sources = (_BUILT_IN, _ALB_NODE_LABELS)
         return Selection(_POSSIBLE_TARGETS.narrowed(labelled), _DROPS, sources)
+    if service.type == NODE_PORT:
+        return Selection(_POSSIBLE_TARGETS, _DROPS, (_BUILT_IN,))
     # An NLB's `target-node-labels` is one of the selectors that count under every provider.
-    return Selection(_POSSIBLE_TARGETS, _DROPS, (_BUILT_IN,))
+    return Selection(_POSSIBLE_TARGETS, _DROPS, (_BUILT_IN,), delay=NLB_DELAY)
 
 
 def _is_behind_alb(service: Service) -> bool:

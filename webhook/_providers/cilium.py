@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from webhook._model.objects import CustomObject, Node, Service
 from webhook._model.resources import CILIUM_L2_POLICIES
@@ -43,7 +44,8 @@ def _recognise(service: Service, cluster: Cluster) -> str | None:
 def _select(service: Service, cluster: Cluster) -> Selection:
     if cluster.from_files and not cluster.objects(CILIUM_L2_POLICIES):
         raise missing_from_input(CILIUM_L2_POLICIES)
-    return announced_by(frozenset(_policies_of(service, cluster)), _nodes)
+    selection = announced_by(frozenset(_policies_of(service, cluster)), _nodes)
+    return replace(selection, lever="the nodeSelector of its L2 announcement policy")
 
 
 def _policies_of(service: Service, cluster: Cluster) -> Iterator[CustomObject]:

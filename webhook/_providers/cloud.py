@@ -4,7 +4,14 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from webhook._model.objects import Node, Service
-from webhook._providers.interface import Cluster, Provider, Selection, annotated_selector
+from webhook._providers.interface import (
+    DEFAULT_DELAY,
+    NLB_DELAY,
+    Cluster,
+    Provider,
+    Selection,
+    annotated_selector,
+)
 from webhook._rules.messages import node_phrase
 from webhook._rules.reasons import Mark, Marks
 from webhook._rules.selectors import EVERY_NODE, parse_kubernetes, parse_openstack
@@ -51,7 +58,8 @@ def _select(service: Service, cluster: Cluster) -> Selection:
     nodes = EVERY_NODE
     for key in sources:
         nodes = nodes.narrowed(annotated_selector(service, key, dialects[key]))
-    return Selection(nodes, _drops(service, cluster), sources, frozenset(sources))
+    delay = NLB_DELAY if service.annotations.get(_AWS_TYPE, "").strip() == "nlb" else DEFAULT_DELAY
+    return Selection(nodes, _drops(service, cluster), sources, frozenset(sources), delay)
 
 
 def _drops(service: Service, cluster: Cluster) -> Marks:

@@ -25,6 +25,11 @@ from webhook._rules.text import one_line
 
 T = TypeVar("T")
 
+# How many seconds new connections may go on reaching a node after it is excluded.
+DEFAULT_DELAY = 30.0
+NLB_DELAY = 120.0  # AWS's Network Load Balancers are slow to act on a deregistration
+HEALTH_PORT_LEVER = "a health check on --health-check-node-port"
+
 
 class UnreadableError(Exception):
     """The nodes of a Service cannot be worked out, and must not be guessed."""
@@ -57,6 +62,9 @@ class Selection(Struct, frozen=True, gc=False):
     sources: tuple[str, ...] = ()  # the objects or annotations that select the nodes
     # Shared selector annotations that the provider has read in a dialect of its own.
     reinterprets: frozenset[str] = frozenset()
+    delay: float = DEFAULT_DELAY
+    # What takes a node out of the load balancer, if the exclude label does not. A noun phrase.
+    lever: str = HEALTH_PORT_LEVER
 
 
 def _no_remarks(service: Service, nodes: Collection[Node]) -> Iterable[str]:

@@ -10,6 +10,7 @@ from webhook._rules.text import first_few, one_line
 
 _ENABLE = "svccontroller.k3s.cattle.io/enablelb"
 _POOL = "svccontroller.k3s.cattle.io/lbpool"
+_LEVER = f"the node label {_ENABLE}"
 # ServiceLB tolerates the first three. The last are conditions, which have reasons of their own.
 _HARMLESS_TAINTS = (
     "node-role.kubernetes.io/control-plane",
@@ -32,11 +33,11 @@ def _recognise(service: Service, cluster: Cluster) -> str | None:
 def _select(service: Service, cluster: Cluster) -> Selection:
     # The first node to get the label, with any value, turns selection on for every Service.
     if not cluster.any_node_has_label(_ENABLE):
-        return Selection()
+        return Selection(lever=_LEVER)
     pool = service.labels.get(_POOL, "")
     labels = {_ENABLE: "true"} | ({_POOL: pool} if pool else {})
     sources = tuple(f"{key}={one_line(value, 64)}" for key, value in labels.items())
-    return Selection(EVERY_NODE.narrowed(from_fields(labels, None)), sources=sources)
+    return Selection(EVERY_NODE.narrowed(from_fields(labels, None)), sources=sources, lever=_LEVER)
 
 
 def _remarks(service: Service, nodes: Collection[Node]) -> Iterator[str]:

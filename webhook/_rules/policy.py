@@ -78,6 +78,7 @@ class Policy(Struct, frozen=True, gc=False):
     minimum: Minimum = Minimum()
     dns: DnsRequest | None = None  # here None means that the Service asks for no records
     problems: tuple[Problem, ...] = ()
+    traffic_delay: float | None = None  # None also if it is not set
 
 
 def read_policy(service: Service, rules: RuleSettings, providers: Collection[str]) -> Policy:
@@ -92,11 +93,12 @@ def read_policy(service: Service, rules: RuleSettings, providers: Collection[str
     provider = reader.read(names.PROVIDER, lambda text: _one_of(text, providers), "")
     scope = reader.read(names.HASH_SCOPE, _scope, rules.hash_scope)
     minimum = reader.read(names.MIN_ELIGIBLE_NODES, _minimum, Minimum()) or UNKNOWN_MINIMUM
+    delay = reader.read(names.TRAFFIC_DELAY, _delay, None)
     dns = reader.dns()
     reader.unknown_keys()
     # The stamp is the only record of what an unreadable `ignore` said before.
     ignored = ignore is None and service.stamp.hash is None
-    return Policy(ignored, selector, provider, scope, minimum, dns, tuple(reader.problems))
+    return Policy(ignored, selector, provider, scope, minimum, dns, tuple(reader.problems), delay)
 
 
 def unreadable(key: str, value: str, why: object) -> Problem:
@@ -190,6 +192,13 @@ def _minimum(text: str) -> Minimum:
     if not _WHOLE_NUMBER.fullmatch(text):
         raise ValueError('use a whole number, such as "2"')
     return Minimum(int(text), declared=True)
+
+
+def _delay(text: str) -> float:
+    seconds = float(text) if _WHOLE_NUMBER.fullmatch(text) else parse_duration(text)
+    if seconds is None:
+        raise ValueError('use a duration, such as "45s" or "2m"')
+    return seconds
 
 
 def _ttl(text: str) -> int:

@@ -284,6 +284,11 @@ class NodeFilter(NamedTuple):
     def matches(self, labels: Mapping[str, str]) -> bool:
         return any(selector.matches(labels) for selector in self.selectors)
 
+    def refuses(self, key: str, value: str) -> bool:
+        """Whether it picks no node with this label, and that label is the reason."""
+        constraints = [selector.constraints.get(key) for selector in self.selectors]
+        return bool(constraints) and all(each and not each.accepts(value) for each in constraints)
+
     def narrowed(self, selector: Selector) -> "NodeFilter":
         """The nodes that match `selector` as well."""
         return _narrow(self, selector) if selector.constraints else self

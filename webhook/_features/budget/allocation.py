@@ -60,9 +60,9 @@ class Draw:
             return False
         stored = snapshot.nodes.get(self.old.name)
         return (stored is not None and stored.labels == self.old.labels) and any(
-            minimum.declared
+            profile.minimum.declared
             for group in snapshot.groups.selecting(snapshot.index.bit(stored.name))
-            for _, minimum, _ in group.by_profile
+            for profile in group.by_profile
         )
 
 
