@@ -61,7 +61,7 @@ def test_a_breach_is_denied_with_the_numbers_and_the_way_out(cluster):
 
 
 @pytest.mark.usefixtures("at_minimum")
-def test_a_denial_and_the_override_that_it_suggests_leave_a_trail(cluster):
+def test_a_denial_and_the_override_that_it_suggests_are_audited(cluster):
     def annotate(text):
         return cluster.kubectl("annotate", "node", "n1", text).stderr
 
@@ -209,7 +209,7 @@ def test_a_reservation_whose_write_never_lands_blocks_until_it_expires(cluster):
     assert list(cluster.api.get(LEDGER)["data"]) == ["n3"]
 
 
-def test_trouble_with_the_ledger(cluster, proxy):
+def test_trouble_with_the_reservations(cluster, proxy):
     server = cluster.serve(*FLAGS, through=proxy)
     cluster.given(*map(node, TEN), service("web", min_eligible_nodes="1"))
 
@@ -229,7 +229,7 @@ def test_trouble_with_the_ledger(cluster, proxy):
 
 
 @pytest.mark.parametrize("status", [403, 500])
-def test_a_replica_that_is_refused_the_ledger_judges_alone(cluster, proxy, status):
+def test_a_replica_that_is_refused_the_reservations_judges_alone(cluster, proxy, status):
     cluster.serve(*FLAGS, through=proxy)
     cluster.given(node("n1"), node("n2"), node("n3"), service("web", min_eligible_nodes="2"))
     proxy.held.add("nodes")

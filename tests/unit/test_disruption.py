@@ -4,14 +4,16 @@ import asyncio
 import dataclasses
 import random
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from tests.support import naive
 from tests.support.contexts import EPOCH, context_of, on_virtual_time, respond, reviewer_of
-from tests.support.objects import model, node, ours, service, snapshot_of
+from tests.support.objects import model, node, ours, put, service, snapshot_of
 from tests.support.reviews import review
-from webhook._features.budget.allocation import Allocation, Draw
+from webhook._engine.judgement import Judgement
+from webhook._features.budget.allocation import Allocation, Disruption
 from webhook._runtime.recorder import ProblemReporter
 
 KEY = "nodeward.io/allow-disruption"
@@ -24,7 +26,7 @@ def annotated(manifest, annotations):
 
 
 def enforcing(*manifests):
-    """A context with an empty ledger, and the list that its Events go to."""
+    """A context with no reservations, and the list that its Events go to."""
 
     async def nothing(*_arguments, **_options):
         return None
@@ -141,24 +143,41 @@ async def test_an_exempt_change_is_recorded_only_if_it_is_a_breach():
     ]
 
 
-def test_draws_that_are_settled_together_fare_as_they_would_in_turn():
+@on_virtual_time
+async def test_the_budget_and_the_warnings_share_a_judgement_while_it_is_current():
+    context, _ = enforcing(node("n1"), node("n2"), service("web", min_eligible_nodes="1"))
+    counted = mock.patch.object(Judgement, "_losses", autospec=True, side_effect=Judgement._losses)
+    with counted as judged:
+        [warning] = (await respond(reviewer_of(context), cordon()))["warnings"]
+    assert judged.call_count == 1
+
+    async def add_a_service_meanwhile(*_arguments, **_options):
+        put(context.snapshot, service("late"))
+
+    context.client.request = add_a_service_meanwhile
+    assert (await respond(reviewer_of(context), cordon()))["warnings"] != [warning]
+
+
+def test_disruptions_that_are_settled_together_fare_as_they_would_in_turn():
     rng, denied, granted = random.Random(0), 0, 0
     for _ in range(150):
         snapshot = snapshot_of(*naive.random_cluster(rng))
-        draws = [
-            Draw(
+        disruptions = [
+            Disruption(
                 old, model(naive.random_node(rng, name)) if rng.randrange(4) else None, False, EPOCH
             )
             for name, old in snapshot.nodes.items()
         ]
         gone = {}
-        for draw in draws:
-            if not draw.judge(snapshot, gone).breaches:
-                gone[draw.old.name] = None
-            if any(effect.lowers for effect in draw.judge(snapshot, {}).effects):
-                assert draw.touches_a_budget(snapshot)
-        assert [draw.old.name for draw in Allocation(snapshot, draws, {}, {}).granted] == [*gone]
-        granted, denied = granted + len(gone), denied + len(draws) - len(gone)
+        for disruption in disruptions:
+            if not disruption.judge(snapshot, gone).breaches:
+                gone[disruption.old.name] = None
+            if any(effect.lowers for effect in disruption.judge(snapshot, {}).effects):
+                assert disruption.touches_a_budget(snapshot)
+        assert [
+            disruption.old.name for disruption in Allocation(snapshot, disruptions, {}, {}).granted
+        ] == [*gone]
+        granted, denied = granted + len(gone), denied + len(disruptions) - len(gone)
     assert min(denied, granted) > 20
 
 
@@ -170,8 +189,8 @@ def test_a_hasty_denial_still_has_a_second_look_at_the_nodes_of_other_services()
         service("a", node_selector="a=1", min_eligible_nodes="6"),
         service("b", node_selector="b=1", min_eligible_nodes="1"),
     )
-    draws = [Draw(model(each), None, False, EPOCH) for each in wide]
-    assert Allocation(snapshot, draws, {}, {}).suspects(32) == ["back"]
+    disruptions = [Disruption(model(each), None, False, EPOCH) for each in wide]
+    assert Allocation(snapshot, disruptions, {}, {}).suspects(32) == ["back"]
 
 
 @on_virtual_time

@@ -12,6 +12,7 @@ from tests.support.contexts import context_of, on_virtual_time
 from tests.support.objects import delete, model, node, put, service, snapshot_of
 from webhook._features.dns.feature import Dns
 from webhook._features.events import Events
+from webhook._kube.client import Reply
 from webhook._model.resources import DNS_ENDPOINTS
 from webhook._rules import dns_records, policy
 from webhook._rules.dns_names import DnsSettings
@@ -44,8 +45,9 @@ class Store:
         if DNS_ENDPOINTS.plural in path and method != "DELETE":
             name = body["metadata"].get("name") or path.rpartition("/")[2]
             body["metadata"] |= {"name": name, "namespace": "shop"}
-            self.objects[name] = body
+            self.objects[name] = json.loads(json.dumps(body))
             self.put(body)
+        return Reply(b"{}", [])
 
     def records(self, name):
         endpoints = self.objects[name]["spec"]["endpoints"]
@@ -118,6 +120,15 @@ async def test_node_changes_rank_few_addresses_and_give_what_ranking_all_would()
             expected = dns_records.node_port_targets(model(web), False, [eligible], limit)
             assert tuple(store.records("web")["web.example.com"]) == expected["A"]
     assert ranked < 300 * len(eligible) / 2
+
+
+@on_virtual_time
+async def test_the_echo_of_a_write_ranks_nothing():
+    snapshot = snapshot_of(node("n1"), node("n2"), service("web", dns_names="web.example.com"))
+    with counting(dns_records, "node_port_targets") as ranked:
+        async with running(snapshot) as store:
+            assert store.records("web") == {"web.example.com": ["10.0.0.1", "10.0.0.2"]}
+    assert ranked.call_count == 1
 
 
 @on_virtual_time

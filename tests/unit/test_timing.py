@@ -9,7 +9,7 @@ from tests.support.objects import model, node, snapshot_of
 from webhook._kube.timing import Backoff, RateLimit
 from webhook._kube.watch import _lines
 from webhook._model.objects import Key
-from webhook._runtime.queue import WorkQueue
+from webhook._runtime.worker_pool import WorkQueue
 from webhook._server.replica import ReadinessGrace
 
 

@@ -12,6 +12,9 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from webhook._engine.bounds import bounded
+from webhook._engine.judgement import Change, Judgement
+from webhook._engine.overlay import Overlay
+from webhook._engine.snapshot import Snapshot
 from webhook._model.decoding import decoder
 from webhook._model.objects import Key, Node, Service, Stamp
 from webhook._model.resources import Json
@@ -144,6 +147,15 @@ def encode(request: Request, decision: Decision) -> bytes:
 class Review:
     def __init__(self, request: Request) -> None:
         self.request = request
+        self._judged: tuple[object, Judgement] | None = None
+
+    def judge(self, snapshot: Snapshot, assuming: Overlay) -> Judgement:
+        """What the change to a Node would do. Handlers that ask the same share one judgement."""
+        terms = snapshot.revision, dict(assuming)
+        if self._judged is None or self._judged[0] != terms:
+            change = Change.of_node(*self.nodes)
+            self._judged = terms, Judgement(snapshot, change, assuming=assuming)
+        return self._judged[1]
 
     @cached_property
     def nodes(self) -> tuple[Node, Node | None]:

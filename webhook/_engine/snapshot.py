@@ -51,6 +51,7 @@ class Observer:
 class Snapshot:
     def __init__(self, rules: RuleSettings) -> None:
         self.rules = rules
+        self.revision = 0  # rises with every change that observers are told of
         self.nodes: dict[str, Node] = {}
         self.services: dict[Key, View] = {}
         self.slices: dict[Key, EndpointSlice] = {}
@@ -321,6 +322,7 @@ class Snapshot:
             self._notify(lambda observer: observer.sets_changed(services))
 
     def _notify(self, call: Callable[[Observer], None]) -> None:
+        self.revision += 1
         for observer in self._observers:
             try:
                 call(observer)

@@ -57,7 +57,7 @@ class Events(Feature):
 
 
 @dataclass(slots=True)
-class _Told:
+class _Reported:
     """The reason of the last Event about each set. None is a Service that awaits its first Pod."""
 
     forecast: EventReason | None = None
@@ -84,12 +84,14 @@ class _TransitionController(Controller[Key]):
         # Diagnosis walks the nodes, and a cohort's Services all empty for the same reason at once.
         self._diagnoses: dict[object, str] = {}
         # Taken now, before the first hash is written.
-        self._told = {
+        self._last_reported = {
             key: self._inherit(view, view.sets)
             for key, view in self.snapshot.services.items()
             if view.sets
         }
-        self._inherited = {self.snapshot.services[key].service.uid: key for key in self._told}
+        self._inherited = {
+            self.snapshot.services[key].service.uid: key for key in self._last_reported
+        }
 
     async def run(self) -> None:
         with self._problems.reminding():
@@ -110,11 +112,11 @@ class _TransitionController(Controller[Key]):
             return
         for event in sorted(events, key=lambda event: event.event_time or ""):
             key = self._inherited.get(event.regarding.uid)
-            if key and (told := self._told.get(key)):
+            if key and (last := self._last_reported.get(key)):
                 if event.reason in _SERVING:
-                    told.serving = EventReason(event.reason)
+                    last.serving = EventReason(event.reason)
                 elif event.reason in _FORECASTS.values():
-                    told.forecast = EventReason(event.reason)
+                    last.forecast = EventReason(event.reason)
         self._inherited.clear()
 
     def sets_changed(self, services: Collection[Key]) -> None:
@@ -126,7 +128,7 @@ class _TransitionController(Controller[Key]):
             if _what_matters(old) == _what_matters(new):
                 return
         else:
-            self._told.pop(key, None)
+            self._last_reported.pop(key, None)
         self._diagnoses.clear()
         self.wake([key])
 
@@ -134,13 +136,13 @@ class _TransitionController(Controller[Key]):
         view = self.snapshot.services.get(key)
         self._problems.report(key, view.service if view else None, self._wrong(view))
         if view is None or not view.covered:
-            self._told.pop(key, None)
+            self._last_reported.pop(key, None)
         elif sets := view.sets:
-            told, tally = self._told.setdefault(key, _Told()), sets.tally
-            self._tell_of_serving(view, sets, tally, told)
-            self._tell_of_forecast(view, sets, tally, told)
+            last, tally = self._last_reported.setdefault(key, _Reported()), sets.tally
+            self._report_serving(view, sets, tally, last)
+            self._report_forecast(view, sets, tally, last)
             if hosts := NodeSet(sets.index, sets.backends.hosts.any_working):
-                told.hosts = tuple(sorted(hosts)) if len(hosts) <= _REMEMBERED_HOSTS else ()
+                last.hosts = tuple(sorted(hosts)) if len(hosts) <= _REMEMBERED_HOSTS else ()
 
     def _wrong(self, view: View | None) -> list[str]:
         if view is None:
@@ -150,31 +152,31 @@ class _TransitionController(Controller[Key]):
             problems += dns.name_problems(self.context.settings.dns)
         return problems
 
-    def _tell_of_serving(self, view: View, sets: Sets, tally: Tally, told: _Told) -> None:
-        before, now = told.serving, _SERVING[sets.plan.minimum.is_outage(tally)]
+    def _report_serving(self, view: View, sets: Sets, tally: Tally, last: _Reported) -> None:
+        before, now = last.serving, _SERVING[sets.plan.minimum.is_outage(tally)]
         # Without a slice, a Service that is not Local counts as served, which proves nothing.
         unproven = not sets.backends.has_slices and tally.serving
         if before is None and (unproven or _awaits_pods(sets)):
             return
-        told.serving = now
+        last.serving = now
         if now is EventReason.NO_SERVING_NODES and before is not now:
-            cause = self._diagnose(why_not_serving, sets, told)
+            cause = self._diagnose(why_not_serving, sets, last)
             self.recorder.record(view.service, now, f"Has no serving nodes: {cause}")
         elif before not in (None, now):
             self.recorder.record(view.service, now, f"Has {counted(tally.serving, 'serving node')}")
 
-    def _tell_of_forecast(self, view: View, sets: Sets, tally: Tally, told: _Told) -> None:
+    def _report_forecast(self, view: View, sets: Sets, tally: Tally, last: _Reported) -> None:
         minimum, restored = sets.plan.minimum, EventReason.ELIGIBLE_NODES_RESTORED
-        before, now = told.forecast, _FORECASTS[minimum.forecast(tally)]
+        before, now = last.forecast, _FORECASTS[minimum.forecast(tally)]
         if before is None and sets.plan.local and not sets.backends.hosts.tiers[0]:
             return
         if (before, now) == (EventReason.BELOW_MINIMUM, restored) and not minimum.known:
             return
-        told.forecast = now
+        last.forecast = now
         if now is (before or restored):
             return
         if now is EventReason.NO_ELIGIBLE_NODES:
-            cause = self._diagnose(why_empty, sets, told)
+            cause = self._diagnose(why_empty, sets, last)
             note = f"Has no eligible nodes: {cause}{still_served(tally)}"
         elif now is EventReason.BELOW_MINIMUM:
             note = f"Has {shortfall(tally, minimum)}"
@@ -183,36 +185,38 @@ class _TransitionController(Controller[Key]):
         self.recorder.record(view.service, now, note)
 
     def _diagnose(
-        self, why: Callable[[Snapshot, Sets, tuple[str, ...]], str], sets: Sets, told: _Told
+        self, why: Callable[[Snapshot, Sets, tuple[str, ...]], str], sets: Sets, last: _Reported
     ) -> str:
         profile = sets.profile
         if profile is None or not profile.reachable:
-            return why(self.snapshot, sets, told.hosts)
+            return why(self.snapshot, sets, last.hosts)
         shared = why, sets.group, profile.drops
         if shared not in self._diagnoses:
             self._diagnoses[shared] = why(self.snapshot, sets, ())
         return self._diagnoses[shared]
 
-    def _inherit(self, view: View, sets: Sets) -> _Told:
+    def _inherit(self, view: View, sets: Sets) -> _Reported:
         """What the last leader knew, as far as the Service itself shows it.
 
         So a restart repeats no Event, and a change made while nobody led still gets one.
         """
         stored, minimum = view.service.stamp.size or "", sets.plan.minimum
         if not (stored.isascii() and stored.isdigit() and len(stored) < 10):
-            return _Told()
-        told = _Told()
+            return _Reported()
+        last = _Reported()
         age = self.context.clock.unix() - (parse_time(view.service.created) or 0)
         if age > _STARTING_FOR:
-            told = _Told(EventReason.ELIGIBLE_NODES_RESTORED, EventReason.SERVING_NODES_RESTORED)
+            last = _Reported(
+                EventReason.ELIGIBLE_NODES_RESTORED, EventReason.SERVING_NODES_RESTORED
+            )
         if sets.plan.scope is Scope.ELIGIBLE:
             unchanged = int(stored) == len(sets.eligible)
             tally = sets.tally if unchanged else Tally(int(stored), serving=0)
-            if tally.eligible or not sets.plan.local or told.forecast:
-                told.forecast = _FORECASTS[minimum.forecast(tally)]
+            if tally.eligible or not sets.plan.local or last.forecast:
+                last.forecast = _FORECASTS[minimum.forecast(tally)]
             if sets.plan.local and not unchanged and tally.eligible:  # so it did have a Pod
-                told.serving = EventReason.SERVING_NODES_RESTORED
-        return told
+                last.serving = EventReason.SERVING_NODES_RESTORED
+        return last
 
 
 def _what_matters(view: View) -> object:

@@ -10,26 +10,27 @@ from msgspec import Struct, field
 
 from webhook._features.declaration import Feature
 from webhook._kube.access import Need
-from webhook._kube.client import MERGE_PATCH
 from webhook._model.objects import Key, Node
-from webhook._model.resources import CRDS, NODE_ELIGIBILITIES, Json
+from webhook._model.resources import CRDS, NODE_ELIGIBILITIES
 from webhook._model.wire import Codec, Shape, WireObject
 from webhook._rules.reasons import describe
 from webhook._runtime.cleanup import Cleaner
 from webhook._runtime.context import Context
 from webhook._runtime.controller import Controller
-from webhook._runtime.owned import delete_options, owned_metadata
+from webhook._runtime.owned import OwnedObjects
 from webhook._runtime.recorder import EventReason
 from webhook._runtime.settings import Settings
 from webhook._runtime.workers import WatchWorker, Worker
 
 _CONDITION = "Eligible"
+_REASONS = {True: EventReason.NODE_ELIGIBLE, False: EventReason.NODE_NOT_ELIGIBLE}
 
 
 class _Condition(Shape):
     type: str = ""
     status: str = ""
     reason: str = ""
+    message: str = ""
     last_transition_time: str = ""
 
 
@@ -82,6 +83,7 @@ class _VerdictController(Controller[str]):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._stored: dict[str, _Stored] = {}
+        self._owned = OwnedObjects(self.writer, self.name, NODE_ELIGIBILITIES, spare=True)
         self.watch = context.watch(
             NODE_ELIGIBILITIES, Codec(_Wire, _to_stored), self._put, self._delete
         )
@@ -103,57 +105,38 @@ class _VerdictController(Controller[str]):
     async def reconcile(self, key: str) -> None:
         await self.watch.filled.wait()
         node, stored = self.snapshot.nodes.get(key), self._stored.get(key)
-        path = NODE_ELIGIBILITIES.path(name=key)
         if node is None:
             if stored and stored.owners:  # the garbage collector would too, but later
-                options = delete_options(stored.version)
-                await self.writer.send(self.name, "DELETE", path, options, spare=True)
+                await self._owned.delete(Key("", key), stored.version)
             return
 
         same_node = stored is not None and stored.owners == (node.uid,)
         previous = stored.status if stored and same_node else _Status()
         status = self._status(node, previous)
-        metadata = owned_metadata(node)
         if stored is None:
-            body = NODE_ELIGIBILITIES.new({"name": key, **metadata}, status=status)
-            await self.writer.send(self.name, "POST", NODE_ELIGIBILITIES.path(), body, spare=True)
+            await self._owned.create(node.key, node, status=status)
         elif not _agrees(previous, status):
-            patch = {"metadata": {"resourceVersion": stored.version, **metadata}, "status": status}
-            sent = await self.writer.send(self.name, "PATCH", path, patch, MERGE_PATCH, spare=True)
-            if sent and same_node and list(previous.reasons) != status["reasons"]:
-                reason = (
-                    EventReason.NODE_ELIGIBLE
-                    if status["eligible"]
-                    else EventReason.NODE_NOT_ELIGIBLE
-                )
-                await self.recorder.record_when_spare(
-                    node, reason, status["conditions"][0]["message"]
-                )
+            sent = await self._owned.patch(node.key, stored.version, node, status=status)
+            if sent and same_node and previous.reasons != status.reasons:
+                reason = _REASONS[bool(status.eligible)]
+                await self.recorder.record_when_spare(node, reason, status.conditions[0].message)
 
-    def _status(self, node: Node, previous: _Status) -> Json:
+    def _status(self, node: Node, previous: _Status) -> _Status:
         rules = self.snapshot.rules
         reasons = self.snapshot.node_reasons(node)
         holds = str(not reasons)
         since = next((c.last_transition_time for c in previous.conditions if c.status == holds), "")
         phrases = [describe(reason, node, rules) for reason in reasons]
-        condition = {
-            "type": _CONDITION,
-            "status": holds,
-            "reason": reasons[0].value if reasons else _CONDITION,
-            "message": f"The node {', and '.join(phrases) or 'can take traffic'}",
-            "lastTransitionTime": since or self.context.clock.timestamp(),
-        }
-        return {
-            "eligible": not reasons,
-            "reasons": [r.value for r in reasons],
-            "conditions": [condition],
-        }
+        condition = _Condition(
+            type=_CONDITION,
+            status=holds,
+            reason=reasons[0].value if reasons else _CONDITION,
+            message=f"The node {', and '.join(phrases) or 'can take traffic'}",
+            last_transition_time=since or self.context.clock.timestamp(),
+        )
+        return _Status(not reasons, tuple(reason.value for reason in reasons), (condition,))
 
 
-def _agrees(stored: _Status, status: Json) -> bool:
-    return (
-        stored.eligible == status["eligible"]
-        and list(stored.reasons) == status["reasons"]
-        and [(c.type, c.status, c.reason) for c in stored.conditions]
-        == [(c["type"], c["status"], c["reason"]) for c in status["conditions"]]
-    )
+def _agrees(stored: _Status, status: _Status) -> bool:
+    was, now = ([(c.type, c.status, c.reason) for c in s.conditions] for s in (stored, status))
+    return (stored.eligible, stored.reasons, was) == (status.eligible, status.reasons, now)

@@ -1,12 +1,14 @@
 """Warns whoever changes a Node or a Service of what the change does to traffic."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+
+from cachetools import TTLCache
 
 from webhook._admission.review import ADMIT, Decision, Review
 from webhook._admission.reviewer import NODE_VALIDATION, SERVICE_VALIDATION, Handler, Hook
 from webhook._engine.diagnosis import why_empty, why_not_serving
-from webhook._engine.judgement import Change, Judgement, can_matter
+from webhook._engine.judgement import Judgement, can_matter
 from webhook._engine.losses import Doubt
 from webhook._engine.plans import Covered, Plan, released_addresses
 from webhook._engine.sets import Sets
@@ -27,6 +29,10 @@ from webhook._rules.risk import State
 from webhook._rules.text import one_line, quoted
 from webhook._runtime.context import Context
 
+LIFETIME = 3.0  # of an assumed change
+_AUDIT_WIDTH = 900
+_LONGEST_WAIT = 1.0  # of the 2 s that the API server gives a review
+
 
 class Warnings(Feature):
     def handlers(self) -> Mapping[Hook, Handler]:
@@ -36,52 +42,33 @@ class Warnings(Feature):
         }
 
 
-LIFETIME = 3.0
-
-
-class _Change(NamedTuple):
-    base_version: str
-    result: Node | None
-    expires: float
-
-
 class AssumedChanges:
     """Node changes that were admitted a moment ago, and that the watch has not delivered yet.
 
-    `kubectl cordon a b` sends its writes about 5 ms apart, faster than a watch may deliver. Only
-    warnings use what is kept here: an admitted change may never be stored.
+    `kubectl cordon a b` sends its writes about 5 ms apart, faster than a watch may deliver.
     """
 
     def __init__(self, snapshot: Snapshot, clock: Callable[[], float]) -> None:
-        self._snapshot, self._clock = snapshot, clock
-        self._changes: dict[str, _Change] = {}
+        self._snapshot = snapshot
+        self._changes = TTLCache[str, tuple[str, Node | None]](math.inf, LIFETIME, clock)
 
     def add(self, old: Node, new: Node | None) -> None:
-        self._changes[old.name] = _Change(old.version, new, self._clock() + LIFETIME)
+        self._changes[old.name] = old.version, new
 
     def pending(self) -> dict[str, Node | None]:
-        if not self._changes:
-            return {}
-        now = self._clock()
-        self._changes = {
-            name: change
-            for name, change in self._changes.items()
-            if now < change.expires
-            and is_pending(self._snapshot.nodes.get(name), change.base_version)
-        }
-        return {name: change.result for name, change in self._changes.items()}
-
-
-_AUDIT_WIDTH = 900
-_LONGEST_WAIT = 1.0  # of the 2 s that the API server gives a review
+        with self._changes.timer:  # which stands still, so that nothing expires as it is read
+            return {
+                name: node
+                for name, (base_version, node) in self._changes.items()
+                if is_pending(self._snapshot.nodes.get(name), base_version)
+            }
 
 
 class NodeWarnings:
     def __init__(self, context: Context) -> None:
         self._snapshot, self._caches = context.snapshot, context.caches
-        self._clock = context.clock
+        self._clock, self._share = context.clock, Share()
         self._assumed = AssumedChanges(context.snapshot, context.clock.monotonic)
-        self._share = Share()
 
     async def review(self, review: Review) -> Decision:
         old, new = review.nodes
@@ -102,7 +89,7 @@ class NodeWarnings:
         if self._clock.monotonic() - arrived > _LONGEST_WAIT:
             return Decision(warnings=[messages.TOO_BUSY], notes=notes)
 
-        judgement = Judgement(self._snapshot, Change.of_node(old, new), assuming=assuming)
+        judgement = review.judge(self._snapshot, assuming)
         warnings = messages.node_warnings(
             old.name, self._cause(old, new, judgement), judgement.effects
         )

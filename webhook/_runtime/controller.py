@@ -12,10 +12,9 @@ from webhook._engine.snapshot import Observer
 from webhook._kube.errors import ApiError, KubeError
 from webhook._model.objects import Key, Node, Service
 from webhook._runtime.context import Context
-from webhook._runtime.queue import K, WorkQueue
 from webhook._runtime.recorder import EventReason
 from webhook._runtime.reverted_writes import Reverter
-from webhook._runtime.worker_pool import WorkerPool
+from webhook._runtime.worker_pool import K, WorkerPool, WorkQueue
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
 from webhook._runtime.writer import Attempt
 

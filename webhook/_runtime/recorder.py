@@ -24,8 +24,7 @@ from webhook._model.objects import Key, Node, Service
 from webhook._model.resources import EVENTS, Json
 from webhook._model.times import format_time
 from webhook._rules.text import one_line
-from webhook._runtime.queue import WorkQueue
-from webhook._runtime.worker_pool import WorkerPool
+from webhook._runtime.worker_pool import WorkerPool, WorkQueue
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
 from webhook._runtime.writer import Attempt, Writer
 

@@ -1,4 +1,4 @@
-"""Which draws on the budgets fit, given the reservations. There is no I/O in this module."""
+"""Decides which Node changes keep every Service at its minimum, given the reservations."""
 
 from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import islice
 from operator import and_, or_
 
-from webhook._admission.review import Decision
+from webhook._admission.review import Decision, Review
 from webhook._engine.filter_groups import FilterGroup
 from webhook._engine.judgement import Change, Judgement, remedy
 from webhook._engine.overlay import Overlay
@@ -22,13 +22,14 @@ _THOROUGH_DENIALS = 4
 
 
 @dataclass(eq=False)
-class Draw:
-    """One review's wish to use up some of the Services' budgets."""
+class Disruption:
+    """A Node change under review, which may use up some of the Services' budgets."""
 
     old: Node
     new: Node | None
     dry_run: bool
     now: float  # the Unix time of the review
+    review: Review | None = None  # through which the warnings share its judgement
     decision: Decision | None = None
     breached: str = ""  # the Services that stood in its way when it was last judged
 
@@ -40,9 +41,15 @@ class Draw:
             snapshot, change, assuming=assuming, only_declared=True, only_groups=groups
         )
 
+    def breaches(self, snapshot: Snapshot, assuming: Overlay) -> list[Effect]:
+        """With nothing to assume, the warnings will ask the same of every Service: judge once."""
+        if assuming or self.review is None:
+            return self.judge(snapshot, assuming).breaches
+        return [each for each in self.review.judge(snapshot, {}).breaches if each.minimum.declared]
+
     def find_breached(self, snapshot: Snapshot, reservations: Mapping[str, Reservation]) -> None:
-        """For a draw that is exempt, and so needs no denial to be worded."""
-        if breaches := self.judge(snapshot, _pending(snapshot, reservations, {})).breaches:
+        """For a disruption that is exempt, and so needs no denial to be worded."""
+        if breaches := self.breaches(snapshot, _pending(snapshot, reservations, {})):
             self.breached = messages.Breach.of(breaches).services(_NAMES_WIDTH)
 
     def touches_a_budget(self, snapshot: Snapshot) -> bool:
@@ -67,7 +74,7 @@ class Draw:
 
 
 class Allocation:
-    """Grants draws in order, each on top of those before it.
+    """Grants disruptions in order, each on top of those before it.
 
     `live` holds nodes that were read afresh, to be believed over the snapshot.
     """
@@ -75,27 +82,27 @@ class Allocation:
     def __init__(
         self,
         snapshot: Snapshot,
-        draws: Sequence[Draw],
+        disruptions: Sequence[Disruption],
         reservations: Mapping[str, Reservation],
         live: Overlay,
     ) -> None:
-        self.granted: list[Draw] = []
-        self.denied: dict[Draw, Decision] = {}
+        self.granted: list[Disruption] = []
+        self.denied: dict[Disruption, Decision] = {}
         self._snapshot, self._reservations = snapshot, reservations
         self._breached: set[Key] = set()  # one Service of each group that fares alike
         self._exhausted: set[FilterGroup] = set()  # of each denial's worst Service
         self._pending = _pending(snapshot, reservations, live)
-        together = self._fit_together(draws, {**live, **self._pending})
-        for draw in draws[:together]:
-            self._grant(draw)
-        for draw in draws[together:]:
-            if breaches := self._breaches(draw, {**live, **self._pending}):
-                self._deny(draw, breaches)
+        together = self._fit_together(disruptions, {**live, **self._pending})
+        for disruption in disruptions[:together]:
+            self._grant(disruption)
+        for disruption in disruptions[together:]:
+            if breaches := self._breaches(disruption, {**live, **self._pending}):
+                self._deny(disruption, breaches)
             else:
-                self._grant(draw)
+                self._grant(disruption)
 
     def suspects(self, limit: int) -> list[str]:
-        """The nodes that count against the denied draws, and may be back without our knowing."""
+        """The nodes that count against those denied, and may be back without our knowing."""
         if not self.denied:
             return []
         selected = [self._snapshot.sets(key).group.selected for key in self._breached]
@@ -103,7 +110,7 @@ class Allocation:
         index = self._snapshot.index
         names = [name for name in self._pending if name in self._reservations]
         names += islice(index.names(selected_by_any & index.members & ~index.available), limit)
-        # A node that was relabelled a moment ago is no member, but the ledger still names it.
+        # A node that was relabelled a moment ago is no member, but it is still reserved.
         members = selected_by_all & index.members
         names += (
             name for name in reversed(list(self._reservations)) if not index.bit(name) & members
@@ -112,46 +119,48 @@ class Allocation:
             names += islice(index.names(index.members & ~index.available), 2 * limit)
         return list(dict.fromkeys(names))[:limit]
 
-    def _fit_together(self, draws: Sequence[Draw], assuming: Overlay) -> int:
-        """How many of the first draws would fit even if all their nodes were deleted at once.
+    def _fit_together(self, disruptions: Sequence[Disruption], assuming: Overlay) -> int:
+        """How many of the first disruptions would fit even if all their nodes were deleted at once.
 
-        No change to a node takes more than its deletion does, so each of these would also fit in
-        its turn. That settles a burst with a few judgements, and not with one for each draw.
+        No change to a node takes more than its deletion does, so each of these would also fit one
+        by one. That settles a burst with a few judgements, and not with one for each disruption.
         """
-        if len(draws) < 2 or len({draw.old.name for draw in draws}) < len(draws):
+        if len(disruptions) < 2 or len({disruption.old.name for disruption in disruptions}) < len(
+            disruptions
+        ):
             return 0
 
         def is_breach(count: int) -> bool:
-            nodes = {draw.old.name: draw.old for draw in draws[:count]}
+            nodes = {disruption.old.name: disruption.old for disruption in disruptions[:count]}
             change = Change(nodes, dict.fromkeys(nodes))
             return bool(
                 Judgement(self._snapshot, change, assuming=assuming, only_declared=True).breaches
             )
 
-        return bisect_left(range(1, len(draws) + 1), True, key=is_breach)
+        return bisect_left(range(1, len(disruptions) + 1), True, key=is_breach)
 
-    def _breaches(self, draw: Draw, assuming: Overlay) -> list[Effect]:
+    def _breaches(self, disruption: Disruption, assuming: Overlay) -> list[Effect]:
         """One breach is enough to deny, and in a burst there is no time to find them all."""
         if len(self.denied) >= _THOROUGH_DENIALS and (
-            some := draw.judge(self._snapshot, assuming, self._exhausted).breaches
+            some := disruption.judge(self._snapshot, assuming, self._exhausted).breaches
         ):
             return some
-        return draw.judge(self._snapshot, assuming).breaches
+        return disruption.breaches(self._snapshot, assuming)
 
-    def _grant(self, draw: Draw) -> None:
-        draw.breached = ""
-        self.granted.append(draw)
-        self._pending[draw.old.name] = None
+    def _grant(self, disruption: Disruption) -> None:
+        disruption.breached = ""
+        self.granted.append(disruption)
+        self._pending[disruption.old.name] = None
 
-    def _deny(self, draw: Draw, breaches: list[Effect]) -> None:
+    def _deny(self, disruption: Disruption, breaches: list[Effect]) -> None:
         breach = messages.Breach.of(breaches)
-        advice = remedy(self._snapshot, breach.worst, draw.old, breach.effect)
-        others = [name for name in self._pending if name != draw.old.name]
-        draw.breached = breach.services(_NAMES_WIDTH)
-        self.denied[draw] = Decision(
-            denial=messages.denial(draw.old.name, breach, advice, others, draw.now),
+        advice = remedy(self._snapshot, breach.worst, disruption.old, breach.effect)
+        others = [name for name in self._pending if name != disruption.old.name]
+        disruption.breached = breach.services(_NAMES_WIDTH)
+        self.denied[disruption] = Decision(
+            denial=messages.denial(disruption.old.name, breach, advice, others, disruption.now),
             # Whoever meant to override the budget should learn why that did not work.
-            notes=messages.annotation_warnings(draw.new or draw.old, draw.now),
+            notes=messages.annotation_warnings(disruption.new or disruption.old, disruption.now),
         )
         self._exhausted.add(self._snapshot.sets(breach.worst).group)
         self._breached.update(effect.services[0] for effect in breaches)

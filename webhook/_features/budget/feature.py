@@ -50,7 +50,7 @@ class Enforcement(Feature):
         old, new = review.nodes
         rest = Review(review.request)
         rest.nodes = old, new and self._without_drain_steps(old, new)
-        return await self._budget.review(rest)
+        return await self._budget.review(review if rest.nodes == review.nodes else rest)
 
     def _without_drain_steps(self, old: Node, new: Node) -> Node:
         """The new node, less a cordon, a removal taint or the guard's label that it gains."""

@@ -8,16 +8,15 @@ present and admit too much.
 
 import contextlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 
-from webhook._kube.client import Client
-from webhook._kube.timing import Clock
 from webhook._model import names
 from webhook._model.objects import Node, is_newer
 from webhook._model.resources import CONFIG_MAPS, Json
 from webhook._model.wire import Shape
+from webhook._runtime.context import Context
 
 LIFETIME = 10.0
 # An expiry further off than this comes from a wrong clock or an edit, and must not block a node.
@@ -29,18 +28,18 @@ class Reservation(Shape):
     expires: float  # Unix time
 
 
-@dataclass(frozen=True)
-class Reading:
-    """The ledger as it was at one moment."""
+class Reading(NamedTuple):
+    """The ConfigMap as it was at one moment."""
 
     stored: Json | None
     reservations: dict[str, Reservation]  # those that have not expired
 
 
-class Ledger:
-    def __init__(self, client: Client, clock: Clock, namespace: str) -> None:
-        self._client, self._clock, self._namespace = client, clock, namespace
-        self._path = CONFIG_MAPS.path(namespace, names.RESERVATIONS_CONFIG_MAP)
+class Reservations:
+    def __init__(self, context: Context) -> None:
+        self._client, self._writer, self._clock = context.client, context.writer, context.clock
+        self._namespace = context.settings.namespace
+        self._path = CONFIG_MAPS.path(self._namespace, names.RESERVATIONS_CONFIG_MAP)
         self._seen: dict[str, Reservation] = {}  # as last read or written
         self._remembered: dict[str, Reservation] = {}
 
@@ -62,14 +61,15 @@ class Ledger:
         return Reading(stored, self.recall().reservations)
 
     async def reserve(self, reading: Reading, nodes: Iterable[Node]) -> None:
-        """Raises ConflictError if the ledger has changed since `reading` was read."""
+        """Raises ConflictError if the ConfigMap has changed since `reading` was read."""
         reservations = self._merge(reading.reservations.items(), map(self._entry, nodes))
         data = {name: msgspec.json.encode(each).decode() for name, each in reservations.items()}
         if reading.stored:
-            await self._client.request("PUT", self._path, reading.stored | {"data": data})
+            method, path, body = "PUT", self._path, reading.stored | {"data": data}
         else:
+            method, path = "POST", CONFIG_MAPS.path(self._namespace)
             body = CONFIG_MAPS.new({"name": names.RESERVATIONS_CONFIG_MAP}, data=data)
-            await self._client.request("POST", CONFIG_MAPS.path(self._namespace), body)
+        await self._writer.send("budget", method, path, body, urgent=True, leader_only=False)
         self._seen = reservations
 
     def _entry(self, node: Node) -> tuple[str, Reservation]:

@@ -5,16 +5,24 @@ import logging
 from collections.abc import Sequence
 from http import HTTPStatus
 
+from cachetools import TLRUCache
+
 from webhook._admission.review import ADMIT, Decision, Exemptions, Review
 from webhook._engine.judgement import can_matter
-from webhook._features.budget.allocation import Allocation, Draw
-from webhook._features.budget.audit import Trail
-from webhook._features.budget.reservations import Ledger, Reading
+from webhook._features.budget.allocation import Allocation, Disruption
+from webhook._features.budget.reservations import Reading, Reservations
 from webhook._kube.errors import ApiError, KubeError, NotFoundError
+from webhook._kube.timing import Clock
+from webhook._model import names
 from webhook._model.objects import Node
 from webhook._model.resources import NODES
 from webhook._model.wire import NODE
+from webhook._rules.overrides import allows_disruption
+from webhook._rules.reasons import taints_among
+from webhook._rules.settings import UNSTOPPABLE_TAINTS
+from webhook._rules.text import quoted
 from webhook._runtime.context import Context
+from webhook._runtime.recorder import EventReason, Recorder
 
 log = logging.getLogger(__name__)
 
@@ -26,20 +34,24 @@ _MIN_THROTTLE = 0.2  # after a 429 that names no time
 _CONTENDED = (HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
 # What a proxy or load balancer says when it cannot reach the API server either.
 _UNREACHABLE = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
+# For this many seconds, the same attempt counts as a retry. A tool may retry a denial for ever.
+# An admitted write is reviewed again only if it loses a race, and a later one is a new breach.
+_FOLD_DENIALS, _FOLD_OVERRIDES = 600.0, 10.0
+_MAX_REMEMBERED = 5000  # one for each node of the largest cluster
 
 
 class Budget:
     def __init__(self, context: Context) -> None:
         settings = context.settings
         self._context, self._snapshot = context, context.snapshot
-        self._ledger = Ledger(context.client, context.clock, settings.namespace)
+        self._reservations = Reservations(context)
         self._exemptions = Exemptions(settings.exempt_user, settings.exempt_group)
-        self._trail = Trail(context.recorder, context.clock)
-        # Reviews in one replica take turns, so that only replicas race for the swap. Whoever has
-        # the turn decides for those in line too, or a burst would outlast the deadline.
-        # A lock would let only one review out of the line in each pass of the event loop.
-        self._turn_over: asyncio.Event | None = None
-        self._line: list[Draw] = []
+        self._audit = _Audit(context.recorder, context.clock)
+        # A replica decides one batch of reviews at a time, so that only replicas race for the
+        # swap. A batch takes all that are waiting, or a burst would outlast the deadline.
+        # A lock would let only one review go on in each pass of the event loop.
+        self._batch_done: asyncio.Event | None = None
+        self._waiting: list[Disruption] = []
         # By these a review that runs out of time tells a busy API server from a silent one.
         self._reads = 0
         self._contests = 0  # swaps won or lost, and calls throttled
@@ -50,101 +62,107 @@ class Budget:
         if not can_matter(self._snapshot, old, new) or not context.caches.current:
             return ADMIT
         dry_run = context.settings.dry_run or bool(request.dry_run)
-        draw = Draw(old, new, dry_run, context.clock.unix())
-        if not draw.touches_a_budget(self._snapshot):
+        disruption = Disruption(old, new, dry_run, context.clock.unix(), review)
+        if not disruption.touches_a_budget(self._snapshot):
             return ADMIT
-        if self._exemptions.cover(request.user_info, new or old, draw.now):
-            if not draw.dry_run:
-                draw.find_breached(self._snapshot, self._ledger.recall().reservations)
-            if draw.breached:
-                self._trail.overridden(draw, request.user_info.username)
-            self._remember(draw)
+        if self._exemptions.cover(request.user_info, new or old, disruption.now):
+            if not disruption.dry_run:
+                disruption.find_breached(self._snapshot, self._reservations.recall().reservations)
+            if disruption.breached:
+                self._audit.overridden(disruption, request.user_info.username)
+            self._remember(disruption)
             return ADMIT
-        decision = await self._decide_in_time(draw)
+        decision = await self._decide_in_time(disruption)
         if decision.denial:
-            self._trail.denied(draw, request.user_info.username)
+            self._audit.denied(disruption, request.user_info.username)
         return decision
 
-    async def _decide_in_time(self, draw: Draw) -> Decision:
+    async def _decide_in_time(self, disruption: Disruption) -> Decision:
         reads, contests = self._reads, self._contests
         try:
             async with asyncio.timeout(DEADLINE):
-                return await self._decide(draw)
+                return await self._decide(disruption)
         except TimeoutError:
-            return draw.decision or self._overdue(
-                draw, answered=self._reads > reads, contested=self._contests > contests
+            return disruption.decision or self._overdue(
+                disruption, answered=self._reads > reads, contested=self._contests > contests
             )
         except KubeError as error:
-            return self._admit_without("checking its budget", draw, error)
+            return self._admit_without("checking its budget", disruption, error)
 
-    async def _decide(self, draw: Draw) -> Decision:
-        while draw.decision is None:
+    async def _decide(self, disruption: Disruption) -> Decision:
+        while disruption.decision is None:
             try:
-                await (self._settle([draw]) if draw.dry_run else self._wait_in_line(draw))
+                await (
+                    self._settle([disruption])
+                    if disruption.dry_run
+                    else self._join_batch(disruption)
+                )
             except ApiError as error:
                 if error.status not in _CONTENDED:
                     raise
                 self._contests += 1
                 if error.overload:
                     await asyncio.sleep(max(error.retry_after, _MIN_THROTTLE))
-        return draw.decision
+        return disruption.decision
 
-    async def _wait_in_line(self, draw: Draw) -> None:
-        self._line.append(draw)
+    async def _join_batch(self, disruption: Disruption) -> None:
+        self._waiting.append(disruption)
         try:
-            while self._turn_over and draw.decision is None:
-                await self._turn_over.wait()
-            if draw.decision is None:
-                await self._take_turn()
+            while self._batch_done and disruption.decision is None:
+                await self._batch_done.wait()
+            if disruption.decision is None:
+                await self._decide_batch()
         finally:
-            self._line.remove(draw)
+            self._waiting.remove(disruption)
 
-    async def _take_turn(self) -> None:
-        self._turn_over = over = asyncio.Event()
+    async def _decide_batch(self) -> None:
+        self._batch_done = over = asyncio.Event()
         try:
-            await self._settle([each for each in self._line if each.decision is None])
+            await self._settle([each for each in self._waiting if each.decision is None])
         finally:
-            self._turn_over = None
+            self._batch_done = None
             over.set()
 
-    async def _settle(self, draws: Sequence[Draw]) -> None:
-        """Decide every draw with one swap, or raise and decide none."""
+    async def _settle(self, disruptions: Sequence[Disruption]) -> None:
+        """Decide every disruption with one swap, or raise and decide none."""
         refusal = None
         try:
-            reading = await self._ledger.read()
+            reading = await self._reservations.read()
         except ApiError as error:
             if not _may_last(error):
                 raise
-            reading, refusal = self._ledger.recall(), error
+            reading, refusal = self._reservations.recall(), error
         self._reads += 1
-        allocation = await self._allocate(draws, reading)
-        nodes = [draw.old for draw in allocation.granted if not draw.dry_run]
+        allocation = await self._allocate(disruptions, reading)
+        nodes = [disruption.old for disruption in allocation.granted if not disruption.dry_run]
         if nodes and not refusal:
             try:
-                await self._ledger.reserve(reading, nodes)
+                await self._reservations.reserve(reading, nodes)
                 self._contests += 1
             except ApiError as error:
                 if not _may_last(error):
                     raise
                 refusal = error
-        for draw, denial in allocation.denied.items():
-            draw.decision = denial
-        for draw in allocation.granted:
-            draw.decision = self._admit_without("reserving it", draw, refusal) if refusal else ADMIT
+        for disruption, denial in allocation.denied.items():
+            disruption.decision = denial
+        for disruption in allocation.granted:
+            disruption.decision = (
+                self._admit_without("reserving it", disruption, refusal) if refusal else ADMIT
+            )
 
-    async def _allocate(self, draws: Sequence[Draw], reading: Reading) -> Allocation:
-        allocation = Allocation(self._snapshot, draws, reading.reservations, {})
+    async def _allocate(self, disruptions: Sequence[Disruption], reading: Reading) -> Allocation:
+        allocation = Allocation(self._snapshot, disruptions, reading.reservations, {})
         if not (suspects := allocation.suspects(_MAX_REREADS)):
             return allocation
         # Our cache may have missed an uncordon, and a wrong denial stalls an upgrade. The second
-        # look is safe: whatever is reserved after the ledger was read makes our swap fail.
+        # look is safe: whatever is reserved after the ConfigMap was read makes our swap fail.
         cached = {name: self._snapshot.nodes.get(name) for name in suspects}
         live = dict(
             zip(suspects, await asyncio.gather(*map(self._read_node, suspects)), strict=True)
         )
         if live == cached:
             return allocation
-        return Allocation(self._snapshot, draws, reading.reservations, live)
+        return Allocation(self._snapshot, disruptions, reading.reservations, live)
 
     async def _read_node(self, name: str) -> Node | None:
         try:
@@ -156,26 +174,30 @@ class Budget:
             return self._snapshot.nodes.get(name)
         return NODE.read(reply.body)
 
-    def _overdue(self, draw: Draw, *, answered: bool, contested: bool) -> Decision:
+    def _overdue(self, disruption: Disruption, *, answered: bool, contested: bool) -> Decision:
         cause = "the API server did not answer in time"
         if not (answered or contested):
-            return self._admit_without("checking its budget", draw, cause)
-        allocation = Allocation(self._snapshot, [draw], self._ledger.recall().reservations, {})
+            return self._admit_without("checking its budget", disruption, cause)
+        allocation = Allocation(
+            self._snapshot, [disruption], self._reservations.recall().reservations, {}
+        )
         if allocation.denied:
-            return allocation.denied[draw]
+            return allocation.denied[disruption]
         if contested:
             return Decision(denial="too many nodes are being disrupted at once: try again")
-        return self._admit_without("reserving it", draw, cause)
+        return self._admit_without("reserving it", disruption, cause)
 
-    def _admit_without(self, step: str, draw: Draw, cause: object) -> Decision:
-        self._remember(draw)
+    def _admit_without(self, step: str, disruption: Disruption, cause: object) -> Decision:
+        self._remember(disruption)
         self._context.errors["budget"] += 1
-        log.warning("admitting with no reservation", extra={"node": draw.old.name, "error": cause})
+        log.warning(
+            "admitting with no reservation", extra={"node": disruption.old.name, "error": cause}
+        )
         return Decision(notes=[f"nodeward admits this without {step}: {cause}"])
 
-    def _remember(self, draw: Draw) -> None:
-        if not draw.dry_run:
-            self._ledger.remember(draw.old)
+    def _remember(self, disruption: Disruption) -> None:
+        if not disruption.dry_run:
+            self._reservations.remember(disruption.old)
 
 
 def _may_last(refusal: ApiError) -> bool:
@@ -185,3 +207,76 @@ def _may_last(refusal: ApiError) -> bool:
     judges alone.
     """
     return refusal.status not in (*_CONTENDED, *_UNREACHABLE)
+
+
+class _Audit:
+    """A log line and an Event for each denial, and for each breach that was let through."""
+
+    def __init__(self, recorder: Recorder, clock: Clock) -> None:
+        self._recorder = recorder
+        # Each attempt, with the seconds for which it is remembered.
+        self._recorded = TLRUCache[int, float](
+            _MAX_REMEMBERED, lambda _, fold, now: now + fold, clock.monotonic
+        )
+
+    def denied(self, disruption: Disruption, user: str) -> None:
+        why = (
+            _breach(disruption)
+            if disruption.breached
+            else "too many nodes are being disrupted at once"
+        )
+        note = f"Denied {_attempt(disruption, user)}: {why}"
+        if self._record(disruption, EventReason.DISRUPTION_DENIED, note, _FOLD_DENIALS):
+            log.warning("disruption denied", extra=_fields(disruption, user))
+
+    def overridden(self, disruption: Disruption, user: str) -> None:
+        cause = _why_admitted(disruption)
+        note = (
+            f"Admitted {_attempt(disruption, user)} because {cause}, though {_breach(disruption)}"
+        )
+        if self._record(disruption, EventReason.DISRUPTION_OVERRIDDEN, note, _FOLD_OVERRIDES):
+            log.warning("breach admitted", extra=_fields(disruption, user) | {"because": cause})
+
+    def _record(self, disruption: Disruption, reason: EventReason, note: str, fold: float) -> bool:
+        """False for a dry run and for a retry, which leave nothing."""
+        attempt = hash((disruption.old.name, disruption.old.uid, note))
+        if disruption.dry_run or attempt in self._recorded:
+            return False
+        self._recorded[attempt] = fold
+        self._recorder.record(disruption.old, reason, note)
+        return True
+
+
+def _fields(disruption: Disruption, user: str) -> dict[str, str]:
+    return {
+        "node": disruption.old.name,
+        "change": _change(disruption),
+        "user": user,
+        "services": disruption.breached,
+    }
+
+
+def _attempt(disruption: Disruption, user: str) -> str:
+    return f"a {_change(disruption)} by {quoted(user, 200)}"
+
+
+def _breach(disruption: Disruption) -> str:
+    return f"it breaches the minimum of {disruption.breached}"
+
+
+def _change(disruption: Disruption) -> str:
+    old, new = disruption.old, disruption.new
+    if new is None:
+        return "delete"
+    if new.unschedulable and not old.unschedulable:
+        return "cordon"
+    return "taint" if set(new.taints).difference(old.taints) else "label change"
+
+
+def _why_admitted(disruption: Disruption) -> str:
+    node = disruption.new or disruption.old
+    if allows_disruption(node, disruption.now):
+        return f"the node has {names.ALLOW_DISRUPTION}"
+    if taints := taints_among(node, UNSTOPPABLE_TAINTS):
+        return f"the node has the taint {taints[0]}"
+    return "that user is exempt"

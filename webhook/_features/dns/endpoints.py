@@ -1,23 +1,23 @@
 """The cluster's DNSEndpoints: a cache of them all, and writes to those that are ours."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from webhook._engine.index import Index
-from webhook._kube.client import MERGE_PATCH
 from webhook._model import names
 from webhook._model.objects import Key, Node, Service
 from webhook._model.resources import DNS_ENDPOINTS
 from webhook._model.wire import Codec, Shape, WireObject
 from webhook._rules.dns_records import Record
 from webhook._runtime.context import WatchFactory
-from webhook._runtime.owned import delete_options, owned_metadata
+from webhook._runtime.owned import OwnedObjects
 from webhook._runtime.writer import Writer
 
 # A Service's name has no dot, so a node's object cannot collide with a Service's.
 NODE_PREFIX = "node."
+_RECORD_FIELDS = ("dnsName", "recordType", "recordTTL", "targets")
 
 
 class _Endpoint(Shape):
@@ -79,7 +79,7 @@ class DnsEndpoints:
         self.publishers: Index[str, Key] = Index()  # DNS name -> our objects that hold it
         self.listeners: list[Callable[[Key], None]] = []
         self.watch = watch(DNS_ENDPOINTS, Codec(_Wire, _to_stored), self._put, self._delete)
-        self._writer = writer
+        self._owned = OwnedObjects(writer, "dns", DNS_ENDPOINTS)
 
     def published(self, key: Key) -> Stored | None:
         stored = self.stored.get(key)
@@ -98,26 +98,19 @@ class DnsEndpoints:
         stored = self.stored.get(key)
         if stored and not stored.ours:
             return
-        if not records:
-            if stored:
-                await self._remove(stored)
-            return
-        metadata, spec = owned_metadata(owner), {"endpoints": _endpoints(records)}
+        spec = {"endpoints": [dict(zip(_RECORD_FIELDS, each, strict=True)) for each in records]}
         if stored is None:
-            body = DNS_ENDPOINTS.new({"name": key.name, **metadata}, spec=spec)
-            await self._writer.send("dns", "POST", DNS_ENDPOINTS.path(key.namespace), body)
+            if records:
+                await self._owned.create(key, owner, spec=spec)
+        elif not records:
+            await self._owned.delete(key, stored.version)
         elif stored.edited or (stored.owners, stored.records) != ((owner.uid,), records):
-            patch = {"metadata": {"resourceVersion": stored.version, **metadata}, "spec": spec}
-            await self._writer.send("dns", "PATCH", DNS_ENDPOINTS.path(*key), patch, MERGE_PATCH)
+            await self._owned.patch(key, stored.version, owner, spec=spec)
 
     async def withdraw(self, key: Key) -> None:
         """The owner is gone. The garbage collector would follow, but it can take a while."""
         if self.is_owned(key):
-            await self._remove(self.stored[key])
-
-    async def _remove(self, stored: Stored) -> None:
-        path = DNS_ENDPOINTS.path(*stored.key)
-        await self._writer.send("dns", "DELETE", path, delete_options(stored.version))
+            await self._owned.delete(key, self.stored[key].version)
 
     def _put(self, stored: Stored) -> None:
         old = self.published(stored.key)
@@ -136,10 +129,3 @@ class DnsEndpoints:
             self.publishers.add(new.names, key)
         for listener in self.listeners:
             listener(key)
-
-
-def _endpoints(records: Iterable[Record]) -> list[dict[str, object]]:
-    return [
-        {"dnsName": name, "recordType": kind, "recordTTL": ttl, "targets": list(targets)}
-        for name, kind, ttl, targets in records
-    ]

@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 
 from webhook._features.declaration import Feature
+from webhook._features.dns.controllers import PLACEHOLDER, NodeDnsController, ServiceDnsController
 from webhook._features.dns.endpoints import DnsEndpoints
-from webhook._features.dns.nodes import NodeDnsController
-from webhook._features.dns.services import PLACEHOLDER, ServiceDnsController
 from webhook._kube.access import Need
-from webhook._model import names
 from webhook._model.resources import DNS_ENDPOINTS
+from webhook._runtime import owned
 from webhook._runtime.cleanup import Cleaner
 from webhook._runtime.settings import Settings
 from webhook._runtime.workers import WatchWorker, Worker
@@ -31,7 +30,7 @@ class Dns(Feature):
 
     @staticmethod
     async def clean_up(cleaner: Cleaner) -> None:
-        for found in await cleaner.find(DNS_ENDPOINTS, f"{names.MANAGED_BY_LABEL}={names.NAME}"):
+        for found in await cleaner.find(DNS_ENDPOINTS, owned.SELECTOR):
             if cleaner.delete_dns:
                 await cleaner.delete(DNS_ENDPOINTS, found.key)
             else:

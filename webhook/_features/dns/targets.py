@@ -20,6 +20,7 @@ class _Ranking:
     terms: object  # what the ranks depend on, beside the nodes
     entrants: Bits
     winners: Bits
+    targets: dns.Targets
 
 
 class TargetFinder:
@@ -126,11 +127,13 @@ class TargetFinder:
         last, contenders = self._rankings.get(service.key), entrants
         if last and last.terms == terms and not last.winners & ~entrants:
             contenders = last.winners | entrants & ~last.entrants
+            if contenders == last.winners:  # as at the echo of our own write
+                return last.targets
         nodes = map(self._snapshot.nodes.__getitem__, index.names(contenders))
         if targets := dns.node_port_targets(service, public, [nodes], self._limit):
             owners = {name for each in targets.values() for a in each for name in self._owners[a]}
             winners = sum(map(index.bit, owners)) & entrants
-            self._rankings[service.key] = _Ranking(terms, entrants, winners)
+            self._rankings[service.key] = _Ranking(terms, entrants, winners, targets)
         return targets
 
 

@@ -1,5 +1,7 @@
-"""Keeps a DNSEndpoint for each Service that asks for DNS names."""
+"""Keeps a DNSEndpoint for each Service that asks for DNS names, and for each Node."""
 
+import hashlib
+import logging
 from collections.abc import Collection, Iterable
 
 from webhook._engine.index import Index
@@ -8,14 +10,19 @@ from webhook._features.dns.endpoints import NODE_PREFIX, DnsEndpoints
 from webhook._features.dns.targets import TargetFinder
 from webhook._model.objects import Key, Node
 from webhook._rules import dns_records as dns
-from webhook._rules.dns_names import not_published
+from webhook._rules.dns_names import is_dns_name, not_published
+from webhook._rules.dns_records import Record, node_records
 from webhook._rules.policy import DEFAULT_TTL, MAX_DNS_NAMES
+from webhook._rules.reasons import LEAVING
 from webhook._rules.text import quoted
 from webhook._runtime.context import Context
 from webhook._runtime.controller import Controller
 from webhook._runtime.recorder import ProblemReporter
 from webhook._runtime.workers import Metric, Readings
 
+log = logging.getLogger(__name__)
+
+_MAX_OBJECT_NAME = 253
 PLACEHOLDER = Metric(
     "dns_placeholder",
     "namespace service_namespace name",
@@ -36,7 +43,7 @@ class ServiceDnsController(Controller[Key]):
         self._holders: dict[str, Key] = {}
         self._held: Index[Key, str] = Index()
         # Each of a Service's names asks for this, and so does each rival for one of them.
-        self._wishes: dict[Key, frozenset[str]] = {}
+        self._wanted_names: dict[Key, frozenset[str]] = {}
         endpoints.listeners.append(self._endpoint_changed)
 
     def readings(self) -> Readings:
@@ -62,7 +69,7 @@ class ServiceDnsController(Controller[Key]):
     def service_changed(self, key: Key, old: View | None, new: View | None) -> None:
         echo = old and new and old.plan is new.plan  # only a new stamp keeps the very plan
         if not echo and any(view and view.plan.dns for view in (old, new)):
-            self._wishes.pop(key, None)
+            self._wanted_names.pop(key, None)
             self.queue.add([key])
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
@@ -71,14 +78,14 @@ class ServiceDnsController(Controller[Key]):
 
     def _endpoint_changed(self, key: Key) -> None:
         if not key.name.startswith(NODE_PREFIX):
-            self._wishes.pop(key, None)
+            self._wanted_names.pop(key, None)
             self.queue.add([key])
 
     async def reconcile(self, key: Key) -> None:
         await self._endpoints.watch.filled.wait()
         view = self.snapshot.services.get(key)
         wanted = self._wanted(key)
-        self._let_go(key, self._held[key] - wanted)
+        self._release(key, self._held[key] - wanted)
         holders = {name: self._holder(name) for name in sorted(wanted)}
 
         if view and (held := [name for name, holder in holders.items() if holder == key]):
@@ -104,8 +111,8 @@ class ServiceDnsController(Controller[Key]):
     # Who gets a name
 
     def _wanted(self, key: Key) -> frozenset[str]:
-        if key in self._wishes:
-            return self._wishes[key]
+        if key in self._wanted_names:
+            return self._wanted_names[key]
         view = self.snapshot.services.get(key)
         if view is None or view.plan.dns is None or self._endpoints.is_foreign(key):
             return frozenset()
@@ -113,14 +120,14 @@ class ServiceDnsController(Controller[Key]):
         # What cannot be read may be a typo in a name that is live.
         if not view.plan.dns.complete and (published := self._endpoints.published(key)):
             wanted.update(sorted(published.names - wanted)[:MAX_DNS_NAMES])
-        self._wishes[key] = frozenset(n for n in wanted if self._settings.refusal(n) is None)
-        return self._wishes[key]
+        self._wanted_names[key] = frozenset(n for n in wanted if self._settings.refusal(n) is None)
+        return self._wanted_names[key]
 
     def _holder(self, name: str) -> Key:
         if (holder := self._holders.get(name)) and name in self._wanted(holder):
             return holder
         if holder:
-            self._let_go(holder, [name])
+            self._release(holder, [name])
         publishers = self._endpoints.publishers[name]
         holder = min(
             (
@@ -138,7 +145,7 @@ class ServiceDnsController(Controller[Key]):
         self._held.add([holder], name)
         return holder
 
-    def _let_go(self, key: Key, names: Iterable[str]) -> None:
+    def _release(self, key: Key, names: Iterable[str]) -> None:
         for name in list(names):
             del self._holders[name]
             self._held.remove([key], name)
@@ -162,3 +169,60 @@ class ServiceDnsController(Controller[Key]):
         ]
         records = dns.service_records(view.service, names, targets, ttl, self._settings, published)
         return records, problems
+
+
+class NodeDnsController(Controller[Key]):
+    """It runs without `--node-dns-template` too, to remove the records of an earlier one."""
+
+    name = "node-dns"
+
+    def __init__(self, context: Context, endpoints: DnsEndpoints) -> None:
+        super().__init__(context)
+        self._endpoints = endpoints
+        self._settings, self._namespace = context.settings.dns, context.settings.namespace
+        self._nodes: dict[Key, str] = {}  # by the key of their object
+        endpoints.listeners.append(self._endpoint_changed)
+
+    def everything(self) -> Collection[Key]:
+        self._nodes = {self._key(name): name for name in self.snapshot.nodes}
+        return self._nodes.keys()
+
+    def node_changed(self, old: Node | None, new: Node | None) -> None:
+        node = new or old
+        assert node is not None
+        key = self._key(node.name)
+        if new:
+            self._nodes[key] = node.name
+        else:
+            del self._nodes[key]
+        self.wake([key])
+
+    def subject(self, key: Key) -> Node | None:
+        return self.snapshot.nodes.get(self._nodes.get(key, ""))
+
+    def _endpoint_changed(self, key: Key) -> None:
+        if key.namespace == self._namespace and key.name.startswith(NODE_PREFIX):
+            self.queue.add([key])
+
+    async def reconcile(self, key: Key) -> None:
+        await self._endpoints.watch.filled.wait()
+        if key in self._nodes:
+            node = self.snapshot.nodes[self._nodes[key]]
+            await self._endpoints.publish(key, node, self._records(node))
+        else:
+            await self._endpoints.withdraw(key)
+
+    def _records(self, node: Node) -> tuple[Record, ...]:
+        name = self._settings.node_name(node.name)
+        leaving = not LEAVING.isdisjoint(self.snapshot.node_reasons(node))
+        if name is None or (leaving and not self._settings.keep_cordoned):
+            return ()
+        if not is_dns_name(name):
+            log.warning("the node's name does not make a DNS name", extra={"node": node.name})
+            return ()
+        return node_records(node, name, self._settings)
+
+    def _key(self, node: str) -> Key:
+        if len(NODE_PREFIX + node) > _MAX_OBJECT_NAME:
+            node = hashlib.sha256(node.encode()).hexdigest()[:32]
+        return Key(self._namespace, NODE_PREFIX + node)
