@@ -1,8 +1,8 @@
 import pytest
 
+from tests.support.api import control_plane
 from tests.support.cluster import Cluster
 from tests.support.proxies import ApiProxy
-from webhook._sandbox.plane import control_plane
 from webhook._sandbox.programs import control_plane_programs
 
 

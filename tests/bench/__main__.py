@@ -12,7 +12,7 @@ import click
 from tests.bench import drains, footprint, listeners, reviews, selectors, tenants, writes
 from tests.bench.population import LARGE, SMALL
 from tests.bench.rig import EVERYTHING, Rig, console
-from webhook._sandbox.plane import control_plane
+from tests.support.api import control_plane
 from webhook._sandbox.programs import control_plane_programs
 from webhook.cli._output import Row, print_table
 

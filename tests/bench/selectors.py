@@ -11,7 +11,7 @@ from tests.bench import population
 from tests.bench.footprint import run_program
 from tests.bench.rig import Rig, in_flight
 from tests.support import objects
-from webhook._sandbox.plane import control_plane
+from tests.support.api import control_plane
 
 _SELECTORS = 1000
 _NODES, _BURST, _ROOM = 300, 200, 100

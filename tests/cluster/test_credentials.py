@@ -6,17 +6,23 @@ import json
 import os
 import pty
 import subprocess
+import tempfile
 from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
+from cryptography.hazmat.primitives.serialization import (
+    BestAvailableEncryption,
+    Encoding,
+    PrivateFormat,
+)
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from tests.support.proxies import Issuer, Tunnel
-from webhook._kube import credentials, kubeconfig
-from webhook._kube.auth_providers import provided_token
+from webhook._kube import adapter, kubeconfig
 from webhook._kube.client import connect
 from webhook._kube.errors import ApiError, CredentialsError, UnreachableError
+from webhook._kube.oidc import provided_token
 from webhook._model.errors import NodewardError
 from webhook._model.resources import WEBHOOK_CONFIGURATIONS
 from webhook._sandbox.process import free_port
@@ -133,7 +139,7 @@ def tunnel(home):
 
 @pytest.fixture
 def _recheck_at_once(monkeypatch):
-    monkeypatch.setattr(credentials, "_RECHECK", 0)
+    monkeypatch.setattr(adapter, "_RECHECK", 0)
 
 
 def test_impersonation(home):
@@ -241,10 +247,10 @@ async def test_a_refresh_token_that_kubectl_has_since_used_is_not_sent(home, iss
 
 
 def test_an_empty_token_is_never_taken_for_none(home):
-    home.write("answer", '{"credential": {"access_token": ""}}')
-    config = {"access-token": "", "cmd-path": "cat", "cmd-args": str(home.folder / "answer")}
-    home.configure({"auth-provider": {"name": "gcp", "config": config}})
-    assert home.refusal().endswith("the new one is empty")
+    with Issuer(home.plane, "") as issuer:
+        oidc(home, issuer)
+        with pytest.raises(CredentialsError, match=r"the new one is empty$"):
+            home.nodeward()
 
 
 def test_a_public_oidc_client_needs_no_secret(home, issuer):
@@ -276,20 +282,6 @@ def test_a_refresh_that_fails_names_its_cause(home, issuer, changes, cause):
     assert cause in refusal
     assert "used" not in refusal  # the issuer quotes the token
     assert home.path.read_bytes() == before
-
-
-def test_a_gcp_token_is_used_until_it_expires_and_then_its_command_runs(home, other_token):
-    tomorrow = (datetime.now(UTC) + DAY).isoformat()
-    answer = {"credential": {"access_token": home.token, "token_expiry": tomorrow}}
-    home.write("an answer", json.dumps(answer))
-    config = {"access-token": other_token, "cmd-path": "cat"}
-    config["cmd-args"] = f"'{home.folder}/an answer'"
-    names = []
-    for expiry in (tomorrow, "2020-01-01T00:00:00Z"):
-        home.configure({"auth-provider": {"name": "gcp", "config": config | {"expiry": expiry}}})
-        names.append(home.nodeward()["username"])
-    home.configure({"token": home.token})
-    assert names == [ACCOUNT, home.agreed()]
 
 
 def test_several_files_as_people_save_them(home, other_token, monkeypatch):
@@ -366,7 +358,7 @@ def test_a_failed_plugin_never_goes_on_as_anonymous(home, script, fields, cause)
         ({"client-certificate": "ca.crt"}, {}, "has no client-key"),
         ({"client-certificate": "ca.crt", "client-key": "ca.crt"}, {}, "not a matching"),
         ({"auth-provider": {"name": "azure"}}, {}, "azure is retired"),
-        ({"auth-provider": {"name": "gcp"}}, {}, "gcp has no cmd-path"),
+        ({"auth-provider": {"name": "gcp"}}, {}, "gcp is retired"),
         ({"auth-provider": {"name": "oidc"}}, {}, "oidc has no idp-issuer-url"),
         (None, {"certificate-authority": "config"}, "not a PEM certificate"),
         (None, {"certificate-authority": None}, "certificate verify failed"),
@@ -379,6 +371,26 @@ def test_what_kubectl_refuses_is_refused_with_its_cause(home, user, cluster, cau
     home.write("empty", "\n")
     home.configure(user or {"token": home.token}, cluster)
     assert cause in home.refusal()
+
+
+def test_an_encrypted_key_is_refused_without_a_prompt(home):
+    locked = BestAvailableEncryption(b"password")
+    home.write(
+        "client.key", home.issue().key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, locked)
+    )
+    home.configure({"client-certificate": "client.crt", "client-key": "client.key"})
+    assert home.refusal().endswith("the client key must not be encrypted")
+
+
+async def test_an_inline_key_is_left_in_no_file(home, monkeypatch):
+    (scratch := home.folder / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    pair = home.issue()
+    certificate, key = encoded(pair.certificate_pem), encoded(pair.key_pem)
+    home.configure({"client-certificate-data": certificate, "client-key-data": key})
+    async with connect(None, None) as client:
+        assert (await whoami(client))["username"] == "nodeward"
+        assert list(scratch.iterdir()) == []
 
 
 def test_a_user_that_no_file_defines_is_refused(home):

@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 
+from tests.support.api import control_plane
 from tests.support.cluster import SYSTEM, Cluster
 from tests.support.objects import EXCLUDE, node, service
 from tests.support.server import free_ports
@@ -21,7 +22,6 @@ from tests.support.tools import (
 from tests.support.waiting import eventually
 from webhook._model import resources
 from webhook._model.resources import CRDS, DNS_ENDPOINTS, LEASES, NAMESPACES, SECRETS, SERVICES
-from webhook._sandbox.plane import control_plane
 from webhook._sandbox.programs import control_plane_programs
 from webhook._sandbox.sample import DNS_ENDPOINT_CRD
 

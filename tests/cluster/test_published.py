@@ -53,8 +53,11 @@ def test_commands_agree_with_the_server(cluster):
         False,
     )
 
-    # This is what a 0.1.0 replica does when it takes over.
-    cluster.api.call("PATCH", LEASE, {"spec": {"holderIdentity": "old"}})
+    of_0_2_0 = json.dumps(published | {"holder": "old"})
+    cluster.api.call("PATCH", LEASE, {"metadata": {"annotations": {SETTINGS: of_0_2_0}}})
+    assert cordon() == (1, SERVERS)
+
+    cluster.api.call("PATCH", LEASE, {"metadata": {"annotations": {SETTINGS: None}}})
     assert cordon() == (0, f"{DEFAULTS}no server has published its own")
 
     cluster.api.call("PATCH", LEASE, {"metadata": {"annotations": {SETTINGS: "{"}}})

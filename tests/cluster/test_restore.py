@@ -5,14 +5,14 @@ import signal
 
 import pytest
 
+from tests.support.api import control_plane
 from tests.support.cluster import Cluster
 from tests.support.objects import node, service
 from tests.support.proxies import ApiProxy
 from tests.support.waiting import eventually
 from webhook._kube.client import connect
-from webhook._kube.history import History, HistoryError
+from webhook._kube.listing import History, HistoryError
 from webhook._model.resources import NAMESPACES, NODES
-from webhook._sandbox.plane import control_plane
 from webhook._sandbox.programs import control_plane_programs
 
 

@@ -2,12 +2,12 @@
 
 import pytest
 
+from tests.support.api import control_plane
 from tests.support.cluster import Cluster
 from tests.support.objects import hash_of, ingress, node, service
 from tests.support.proxies import ApiProxy
 from tests.support.tools import helm_template
 from tests.support.waiting import eventually
-from webhook._sandbox.plane import control_plane
 from webhook._sandbox.programs import control_plane_programs
 
 OLD, NEW = "203.0.113.7", "203.0.113.8"

@@ -93,7 +93,7 @@ class Cluster:
         return self.servers[0]
 
     def wait_reviewed(self):
-        eventually(lambda: is_reviewed(self.api))
+        eventually(lambda: is_reviewed(self.plane))
 
     def stop_servers(self):
         for server in self.servers:

@@ -1,6 +1,7 @@
-"""Which cluster to talk to, and as whom: kubeconfigs as kubectl reads them, or the Pod's own.
+"""Picks the cluster and the user that kubectl would, for the `kubernetes` package to load.
 
-No Python client reads the impersonation fields, so each would act as the wrong user.
+The package's own merge takes `current-context` from the last file, not the first. It takes a
+missing user for an anonymous one, and fails on an empty file or one in UTF-16.
 """
 
 import os
@@ -44,7 +45,7 @@ class AuthProvider(Struct):
     in_step: bool = True  # the file has tokens no older than those in `config`
 
 
-class User(Struct, rename="kebab"):
+class User(Struct, rename="kebab", omit_defaults=True):
     token: str = ""
     token_file: str = field(default="", name="tokenFile")
     username: str = ""
@@ -66,7 +67,7 @@ class _Extension(Struct):
     extension: Any = None
 
 
-class Cluster(Struct, rename="kebab"):
+class Cluster(Struct, rename="kebab", omit_defaults=True):
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -187,6 +188,7 @@ def _select(source: str, files: list[_File], name: str) -> Target:
     if context.user:
         user = _lookup("user", context.user, (file.users for file in files)).user
     _check(cluster, user)
+    cluster.server = urllib.parse.urlsplit(cluster.server).geturl()  # the scheme in lower case
     return Target(source, cluster, user, context.namespace or "default")
 
 

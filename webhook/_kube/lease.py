@@ -28,7 +28,7 @@ class Elector:
         self, client: Client, clock: Clock, namespace: str, name: str, published: Published
     ) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-        self._annotation = published.annotation(self.identity)
+        self._annotation = published.annotation()
         self._client, self._clock = client, clock
         self._namespace, self._name = namespace, name
         self._path = LEASES.path(namespace, name)

@@ -1,4 +1,4 @@
-"""A list in pages, so that neither side ever holds a whole cluster's JSON."""
+"""Paged lists, so that neither side holds a whole cluster's JSON, and when to list again."""
 
 from collections.abc import AsyncIterator
 from http import HTTPStatus
@@ -60,7 +60,7 @@ async def pages(client: Client, path: str, query: Query | None = None) -> AsyncI
             limit = min(limit * 2, _PAGE_SIZE)
 
 
-async def current_version(client: Client, path: str) -> str:
+async def _current_version(client: Client, path: str) -> str:
     """The resourceVersion that a list would have now, for the price of looking up one name."""
     reply = await client.request("GET", path, query={"fieldSelector": "metadata.name=none"})
     return _page(path, reply.body).metadata.resource_version
@@ -98,3 +98,39 @@ async def fill(snapshot: Snapshot, client: Client, namespace: str) -> None:
             if not (kind.optional and error.status == HTTPStatus.FORBIDDEN):
                 raise
             snapshot.set_unreadable(resource, str(error))
+
+
+class HistoryError(KubeError):
+    """The cache may be from another history than the cluster's, so only a list can mend it."""
+
+
+class History:
+    """Decides whether a watch may resume, or needs a new list because etcd may have been restored.
+
+    A restore turns the resourceVersion back, and the API server never says so. A watch from a
+    version that it has not reached gets a 200 and silence, and never hears of what was undone.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._resuming = self._open = self._outage = False
+
+    async def opened(self, path: str, version: str) -> None:
+        """Raises `HistoryError` unless a watch that has just opened at `version` can be trusted."""
+        # Every restore is an outage, and by its end the version may have caught up with ours.
+        if self._outage:
+            raise HistoryError("the API server was away, and etcd may have been restored meanwhile")
+        # The outage goes unseen if it falls within the silence of one dead connection.
+        if self._resuming:
+            now = await _current_version(self._client, path)
+            if now.isdecimal() and version.isdecimal() and int(now) < int(version):
+                raise HistoryError(f"resourceVersion went back from {version} to {now}")
+        self._resuming = self._open = True
+
+    def ended(self) -> None:
+        """A connection may break for any reason. It is an outage when the next cannot be opened.
+
+        Every refusal counts, because an API server that is starting answers 403 and 429 too.
+        """
+        self._outage |= not self._open
+        self._open = False

@@ -1,7 +1,8 @@
-"""Refreshing a kubeconfig's OpenID token.
+"""Refreshes the token of a kubeconfig's `oidc` auth provider.
 
 An issuer may accept each refresh token only once, and kubectl uses the same one. So the file is
-read again before a refresh, and written after it.
+read again before a refresh, and written after it. The `kubernetes` package does not reread it,
+rewrites all of it, skips TLS verification unless it has a CA, and fails for a public client.
 """
 
 import base64
@@ -9,7 +10,10 @@ import contextlib
 import json
 import logging
 import math
+import ssl
+import time
 import urllib.parse
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +22,17 @@ import msgspec
 import yaml
 from msgspec import Struct
 
+from webhook._kube.errors import CredentialsError
 from webhook._kube.kubeconfig import AuthProvider, Cluster
-from webhook._kube.pems import Pems, client_context, read_pem
+from webhook._kube.plugin import Issued
 from webhook._kube.proxy import proxy_for
+from webhook._rules.text import one_line
 
 log = logging.getLogger(__name__)
 
 _ID, _REFRESH = "id-token", "refresh-token"
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
+_MARGIN = 10  # kubectl's: a token with fewer seconds left counts as expired
 
 
 class _Claims(Struct):
@@ -45,18 +52,27 @@ class _Refusal(Struct):
     error: str  # a code. The description beside it may quote our secrets
 
 
-async def id_token(provider: AuthProvider, good_until: float) -> tuple[str, float]:
-    """The token, and when it expires."""
-    config = provider.config
+async def provided_token(provider: AuthProvider) -> Issued:
+    """The provider's token. If that has expired, a new one, which `provider` then holds."""
+    cause = "is retired: use an exec plugin"
+    try:
+        if provider.name == "oidc":
+            return await _id_token(provider)
+    except KeyError as missing:
+        cause = f"has no {missing.args[0]}, and no token that is still good"
+    except (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError) as error:
+        cause = f"cannot renew its token: {str(error) or 'timed out'}"
+    raise CredentialsError(one_line(f"the auth-provider {provider.name} {cause}", 400))
+
+
+async def _id_token(provider: AuthProvider) -> Issued:
+    config, good_until = provider.config, time.time() + _MARGIN
     if _expiry(config.get(_ID, "")) < good_until and provider.in_step:
         with contextlib.suppress(OSError, ValueError):
             _, saved = _read(provider)
             config.update({key: node.value for key, node in saved.items()})
     if _expiry(config.get(_ID, "")) < good_until:
-        try:
-            new = await _refresh(config)
-        except aiohttp.ClientError as error:
-            raise ValueError(str(error)) from None
+        new = await _refresh(config)
         config.update({_ID: new.id_token, _REFRESH: new.refresh_token or config[_REFRESH]})
         try:
             _save(provider)
@@ -64,7 +80,11 @@ async def id_token(provider: AuthProvider, good_until: float) -> tuple[str, floa
         except (OSError, ValueError) as error:
             provider.in_step = False
             log.warning("cannot save the refreshed oidc tokens", extra={"error": error})
-    return config[_ID], _expiry(config[_ID])
+    if not config[_ID].strip():  # we would go on as an anonymous user
+        raise ValueError("the new one is empty")
+    expiry = _expiry(config[_ID])
+    expires = None if expiry == math.inf else datetime.fromtimestamp(expiry, UTC)
+    return Issued(token=config[_ID], expiration_timestamp=expires)
 
 
 def _expiry(token: str) -> float:
@@ -83,9 +103,12 @@ async def _refresh(config: dict[str, str]) -> _Refreshed:
         headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
     else:
         form["client_id"] = client
-    field = "idp-certificate-authority"
-    authority = read_pem(field, config.get(field, ""), config.get(f"{field}-data", ""))
-    connector = aiohttp.TCPConnector(ssl=client_context(Pems(authority), verify=True))
+    tls = ssl.create_default_context(
+        cafile=config.get("idp-certificate-authority") or None,
+        cadata=base64.b64decode(config.get("idp-certificate-authority-data", "")).decode() or None,
+    )
+    tls.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN  # as Go's
+    connector = aiohttp.TCPConnector(ssl=tls)
     async with aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT) as session:
         found = await _ask(session, "GET", f"{issuer}/.well-known/openid-configuration")
         url = msgspec.json.decode(found, type=_Discovery).token_endpoint

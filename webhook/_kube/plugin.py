@@ -1,18 +1,23 @@
-"""Running a kubeconfig's credential plugin, by the ExecCredential protocol."""
+"""Runs a kubeconfig's credential plugin, by the ExecCredential protocol.
+
+The `kubernetes` package's runner has no timeout, ignores `interactiveMode`, and hides a plugin's
+login prompt whenever our standard output is a pipe.
+"""
 
 import asyncio
 import base64
 import contextlib
 import os
+import time
 from asyncio.subprocess import DEVNULL, PIPE
-from collections.abc import Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
 from webhook._kube.errors import CredentialsError
-from webhook._kube.kubeconfig import Cluster, Exec
+from webhook._kube.kubeconfig import Cluster, Exec, User
 from webhook._model.resources import Json
 from webhook._model.wire import Shape
 
@@ -26,15 +31,27 @@ class Issued(Shape):
     client_key_data: str = ""
     expiration_timestamp: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
 
+    def lasts(self, seconds: float) -> bool:
+        expiry = self.expiration_timestamp
+        return expiry is None or expiry.timestamp() >= time.time() + seconds
+
+    def given_to(self, user: User) -> User:
+        user = msgspec.structs.replace(user, token=self.token.strip())
+        if self.client_certificate_data:
+            user.client_certificate_data = _encoded(self.client_certificate_data.encode())
+            user.client_key_data = _encoded(self.client_key_data.encode())
+        return user
+
 
 class _ExecCredential(Shape):
     api_version: str
     status: Issued
 
 
-async def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes) -> Issued:
+async def run_plugin(plugin: Exec, cluster: Cluster) -> Issued:
+    spec = {"cluster": _cluster_info(cluster)} if plugin.provide_cluster_info else {}
     try:
-        return _parse(plugin, await _output(plugin, cluster, authority))
+        return _parse(plugin, await _output(plugin, spec))
     except TimeoutError:
         cause = f"gave no answer in {_TIMEOUT}s"
     except FileNotFoundError:
@@ -48,25 +65,17 @@ async def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes) -> Issued
     raise CredentialsError(f"the credential plugin {plugin.command} {cause}")
 
 
-async def _output(plugin: Exec, cluster: Cluster, authority: bytes) -> bytes:
+async def _output(plugin: Exec, spec: Json) -> bytes:
     interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     if plugin.interactive_mode == "Always" and not interactive:
         raise ValueError("needs a terminal on standard input")
-    spec: Json = {"interactive": interactive}
-    if plugin.provide_cluster_info:
-        spec["cluster"] = _cluster_info(cluster, authority)
+    spec = spec | {"interactive": interactive}
     request = {"kind": "ExecCredential", "apiVersion": plugin.api_version, "spec": spec}
     env = os.environ | {variable.name: variable.value for variable in plugin.env}
     env["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
-    return await output_of(plugin.command, *plugin.args, env=env, interactive=interactive)
-
-
-async def output_of(
-    *command: str, env: Mapping[str, str] | None = None, interactive: bool = False
-) -> bytes:
     # Standard error stays the user's: that is where a plugin prompts, and says why it failed.
     process = await asyncio.create_subprocess_exec(
-        *command, env=env, stdin=None if interactive else DEVNULL, stdout=PIPE
+        plugin.command, *plugin.args, env=env, stdin=None if interactive else DEVNULL, stdout=PIPE
     )
     try:
         async with asyncio.timeout(_TIMEOUT):
@@ -80,16 +89,20 @@ async def output_of(
     return output
 
 
-def _cluster_info(cluster: Cluster, authority: bytes) -> Json:
-    optional = {
-        "tls-server-name": cluster.tls_server_name,
-        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
-        "certificate-authority-data": base64.b64encode(authority).decode(),
-        "proxy-url": cluster.proxy_url,
-        "disable-compression": cluster.disable_compression,
-    }
+def _cluster_info(cluster: Cluster) -> Json:
+    info: Json = msgspec.to_builtins(cluster)
+    info.pop("extensions", None)
+    if path := info.pop("certificate-authority", None):
+        try:
+            info["certificate-authority-data"] = _encoded(Path(path).read_bytes())
+        except OSError as error:
+            raise ValueError(f"{path}: {error.strerror}") from None
     config = next((each.extension for each in cluster.extensions if each.name == _EXTENSION), None)
-    return {"server": cluster.server, "config": config} | {k: v for k, v in optional.items() if v}
+    return info | {"config": config}
+
+
+def _encoded(pem: bytes) -> str:
+    return base64.b64encode(pem).decode()
 
 
 def _parse(plugin: Exec, output: bytes) -> Issued:

@@ -32,13 +32,9 @@ class Published(msgspec.Struct, frozen=True, kw_only=True):
     gate_joining_nodes: bool
     dry_run: bool
     dns: bool
-    # A 0.1.0 leader publishes nothing, and keeps the annotations of a Lease that it takes over.
-    # This field tells such a leftover from the word of the Lease's holder.
-    holder: str = ""
 
-    def annotation(self, holder: str) -> dict[str, str]:
-        signed = msgspec.structs.replace(self, holder=holder)
-        return {ANNOTATION: msgspec.json.encode(signed, order="deterministic").decode()}
+    def annotation(self) -> dict[str, str]:
+        return {ANNOTATION: msgspec.json.encode(self, order="deterministic").decode()}
 
 
 async def read_published(client: Client, namespace: str) -> Published | None:
@@ -49,7 +45,7 @@ async def read_published(client: Client, namespace: str) -> Published | None:
     leases = []
     for name in (names.NAME, names.DRY_RUN_LEASE):
         if lease := await client.find(LEASES.path(namespace, name)):
-            if _holder(lease):
+            if lease.get("spec", {}).get("holderIdentity"):
                 return _published_on(lease)
             leases.append(lease)
     return _published_on(leases[0]) if leases else None
@@ -79,10 +75,6 @@ async def installed_namespace(client: Client) -> str | None:
     return None
 
 
-def _holder(lease: Json) -> str | None:
-    return lease.get("spec", {}).get("holderIdentity") or None
-
-
 def _published_on(lease: Json) -> Published | None:
     text = lease["metadata"].get("annotations", {}).get(ANNOTATION)
     if text is None:
@@ -91,8 +83,6 @@ def _published_on(lease: Json) -> Published | None:
         published = decoder(Published)(text.encode())
     except msgspec.DecodeError as error:
         raise UnreadableSettingsError(f"the Lease's {ANNOTATION} is unreadable: {error}") from None
-    if _holder(lease) not in (None, published.holder):
-        return None
     if published.rules.provider not in ("", *PROVIDERS):
         raise UnreadableSettingsError(
             f"this version has no provider {quoted(published.rules.provider)}"

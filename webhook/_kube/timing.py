@@ -1,4 +1,4 @@
-"""Going easy on the API server, and on our own event loop."""
+"""The clock, back-off, client-side rate limits, and yielding to the event loop."""
 
 import asyncio
 import random
@@ -72,7 +72,7 @@ class RateLimit:
 
 
 class Breather:
-    """Lets a long loop step aside now and then: reviews are waiting on the same event loop."""
+    """Yields to the event loop every few milliseconds, so that a long loop delays no review."""
 
     # A review crosses the loop a few times, and up to a dozen tasks may each take a slice.
     _SLICE = 0.002

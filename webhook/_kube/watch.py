@@ -1,4 +1,4 @@
-"""List, then watch, for ever: keeps a cache in step with one kind of object."""
+"""List-and-watch, as in a client-go reflector: keeps the cache of one kind current."""
 
 import asyncio
 import contextlib
@@ -17,13 +17,12 @@ import msgspec
 from webhook._kube.access import is_defined
 from webhook._kube.client import Client
 from webhook._kube.errors import ApiError, KubeError, NotFoundError, api_error
-from webhook._kube.events import WatchEvent, decode_event, identify
-from webhook._kube.history import History, HistoryError
-from webhook._kube.listing import pages
+from webhook._kube.listing import History, HistoryError, pages
 from webhook._kube.timing import Backoff, Breather
+from webhook._model.decoding import decoder
 from webhook._model.objects import Key
 from webhook._model.resources import Resource
-from webhook._model.wire import Codec, M
+from webhook._model.wire import Codec, M, Shape
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +34,31 @@ _DOUBTED_REFUSALS = 3
 _HEAD_START = 5.0
 # The version is too old, or too new for the API server that we reached.
 _NEEDS_LIST = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
+
+
+class _Event(Shape):
+    type: str
+    object: msgspec.Raw
+
+
+class _Identity(Shape):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+
+
+class _Identified(Shape):
+    metadata: _Identity
+
+
+_decode_event = decoder(_Event)
+_decode_identity = decoder(_Identified)
+
+
+def _identify(raw: msgspec.Raw) -> tuple[Key, str]:
+    """The key and the resourceVersion of any object."""
+    identity = _decode_identity(raw).metadata
+    return Key(identity.namespace, identity.name), identity.resource_version
 
 
 @dataclass
@@ -164,18 +188,18 @@ class Watch(Generic[M]):
             settled = asyncio.get_running_loop().call_later(_SETTLED, self._hear)
             try:
                 async for line in _lines(chunks):
-                    self._apply(decode_event(line))
+                    self._apply(_decode_event(line))
                     await self._breathe()
             finally:
                 settled.cancel()
 
-    def _apply(self, event: WatchEvent) -> None:
+    def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":  # a 410 usually arrives this way, inside a 200
             raise api_error(bytes(event.object))
         if event.type in ("ADDED", "MODIFIED"):
             _, self._version = self._store(event.object)
         else:
-            key, self._version = identify(event.object)
+            key, self._version = _identify(event.object)
             if event.type == "DELETED":
                 self._forget({key})
         self._heard = time.monotonic()
@@ -184,7 +208,7 @@ class Watch(Generic[M]):
         try:
             wire = self._codec.decode(raw)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            key, version = identify(raw)
+            key, version = _identify(raw)
             self._stats.undecodable[self.resource.plural] += 1
             fields = {"resource": self.resource.plural, "object": key, "error": error}
             log.warning("skipping an object that cannot be decoded", extra=fields)

@@ -1,5 +1,6 @@
 """etcd, kube-apiserver and kube-controller-manager, on loopback and in one folder."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -9,15 +10,16 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from webhook._kube.client import JSON, MERGE_PATCH, Reply, connect
 from webhook._kube.errors import KubeError
 from webhook._model import names
-from webhook._model.resources import SERVICE_ACCOUNTS, SERVICES
-from webhook._sandbox.api import Api
+from webhook._model.resources import SERVICE_ACCOUNTS, SERVICES, Json
 from webhook._sandbox.process import LOOPBACK, Process, free_port, wait_for
 from webhook._tls import pki
 from webhook._tls.sources import write_folder
@@ -34,7 +36,6 @@ def control_plane(programs: Path, api_server_flags: Sequence[str] = ()) -> Itera
             plane.start_api_server()
             yield plane
         finally:
-            plane.api.close()
             for process in reversed(plane.processes):
                 process.kill()
 
@@ -48,13 +49,12 @@ class ControlPlane:
         self.processes: list[Process] = []
         self._api_server_flags = api_server_flags
         self._etcd_url = f"http://{LOOPBACK}:{free_port()}"
-        token = secrets.token_hex(16)
+        self.port, self.token = free_port(), secrets.token_hex(16)
         # It signs the API server's certificate, and any client certificate that this accepts.
         self.authority = pki.new_authority(_A_YEAR, datetime.now(UTC))
-        _write_credentials(folder, self.authority, token)
-        self.api = Api(free_port(), folder / "ca.crt", token)
-        self.url = f"https://{LOOPBACK}:{self.api.port}"
-        self.kubeconfig = self.write_kubeconfig("admin", token)
+        _write_credentials(folder, self.authority, self.token)
+        self.url = f"https://{LOOPBACK}:{self.port}"
+        self.kubeconfig = self.write_kubeconfig("admin", self.token)
         self.bin = _write_commands(folder / "bin", programs)
         # The user's own kubeconfig, kuberc, proxies and nodeward settings stay out of it.
         foreign = ("NODEWARD_", "KUBE", "ETCD_", "HTTP_PROXY", "HTTPS_PROXY")
@@ -75,6 +75,21 @@ class ControlPlane:
         return subprocess.run(
             command, input=stdin or "", env=self.env, capture_output=True, text=True
         )
+
+    def call(self, method: str, path: str, body: object = None, **query: str) -> Reply:
+        """One blocking request, as the admin. A PATCH is a merge patch."""
+
+        async def send() -> Reply:
+            async with connect(str(self.kubeconfig), None) as client:
+                kind = MERGE_PATCH if method == "PATCH" else JSON
+                return await client.request(method, path, body, query=query, content_type=kind)
+
+        # In a thread, so that Ctrl-C never lands inside the event loop.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, send()).result()
+
+    def get(self, path: str) -> Json:
+        return self.call("GET", path).json()
 
     def start_etcd(self) -> None:
         peer_url = f"http://{LOOPBACK}:{free_port()}"
@@ -100,7 +115,7 @@ class ControlPlane:
                 f"--etcd-servers={self._etcd_url}",
                 f"--bind-address={LOOPBACK}",
                 f"--advertise-address={LOOPBACK}",
-                f"--secure-port={self.api.port}",
+                f"--secure-port={self.port}",
                 "--endpoint-reconciler-type=none",  # it refuses a loopback address
                 f"--tls-cert-file={self.folder / 'api.crt'}",
                 f"--tls-private-key-file={self.folder / 'api.key'}",
@@ -135,7 +150,7 @@ class ControlPlane:
     def service_account_token(self, namespace: str = names.NAMESPACE) -> str:
         path = f"{SERVICE_ACCOUNTS.path(namespace, names.NAME)}/token"
         request = {"spec": {"expirationSeconds": int(_A_YEAR.total_seconds())}}
-        return str(self.api.call("POST", path, request).body["status"]["token"])
+        return str(self.call("POST", path, request).json()["status"]["token"])
 
     def write_kubeconfig(self, name: str, token: str, url: str | None = None) -> Path:
         cluster = {"server": url or self.url, "certificate-authority": str(self.folder / "ca.crt")}
@@ -156,8 +171,8 @@ class ControlPlane:
         self.etcd.check()
         self.api_server.check()
         try:
-            self.api.get("/readyz")
-            self.api.get(SERVICES.path("default", "kubernetes"))
+            self.call("GET", "/readyz")
+            self.call("GET", SERVICES.path("default", "kubernetes"))
         except KubeError:
             return False
         return True

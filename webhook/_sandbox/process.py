@@ -44,7 +44,7 @@ class Process:
             raise NodewardError(f"{self.name} exited with {code}: {last[:400]}")
 
     def kill(self) -> None:
-        """Nothing in a sandbox is worth a graceful stop."""
+        """SIGKILL, since a sandbox keeps no state."""
         self.child.kill()
         self.child.wait()
 

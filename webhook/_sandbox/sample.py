@@ -1,4 +1,4 @@
-"""A small, believable cluster. There are no kubelets, so it writes their statuses itself."""
+"""The sample Nodes, Services and Pods. There are no kubelets, so this writes their statuses."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ from webhook._model.resources import (
     Json,
     Resource,
 )
-from webhook._sandbox.api import Api
+from webhook._sandbox.plane import ControlPlane
 
 DOMAIN = "example.com"
 _REPLICA_SETS = Resource("apps/v1", "ReplicaSet", "replicasets")
@@ -59,7 +59,7 @@ def ready_condition(ready: bool) -> list[Json]:
     return [{"type": "Ready", "status": str(ready)}]
 
 
-def load(api: Api) -> None:
+def load(plane: ControlPlane) -> None:
     for each in (
         node("control-1", 2, "control-plane", "a"),
         node("edge-1", 11, "edge", "a"),
@@ -68,20 +68,20 @@ def load(api: Api) -> None:
         node("worker-1", 21, "general", "a"),
         node("worker-2", 22, "general", "b"),
     ):
-        api.call("POST", NODES.path(), each)
+        plane.call("POST", NODES.path(), each)
     for namespace in ("shop", "games"):
-        api.call("POST", NAMESPACES.path(), NAMESPACES.new({"name": namespace}))
+        plane.call("POST", NAMESPACES.path(), NAMESPACES.new({"name": namespace}))
 
     on_the_edge = {
         names.NODE_SELECTOR: "pool=edge",
         names.MIN_ELIGIBLE_NODES: "2",
         names.DNS_NAMES: f"api.{DOMAIN}",
     }
-    _service(api, "shop", "api", "NodePort", 30443, on="worker-1", annotations=on_the_edge)
-    _service(api, "shop", "web", "LoadBalancer", 30080, on="worker-2", ingress="203.0.113.10")
-    _pod(api, "shop", "web", "web-2", on="edge-3", address="10.244.1.2")
+    _service(plane, "shop", "api", "NodePort", 30443, on="worker-1", annotations=on_the_edge)
+    _service(plane, "shop", "web", "LoadBalancer", 30080, on="worker-2", ingress="203.0.113.10")
+    _pod(plane, "shop", "web", "web-2", on="edge-3", address="10.244.1.2")
     _service(
-        api,
+        plane,
         "shop",
         "checkout",
         "LoadBalancer",
@@ -90,12 +90,12 @@ def load(api: Api) -> None:
         ingress="203.0.113.11",
         local=True,
     )
-    _service(api, "shop", "legacy", "LoadBalancer", 30082, on="worker-1", ingress="203.0.113.12")
-    _service(api, "games", "lobby", "NodePort", 30777, on="worker-2", local=True)
+    _service(plane, "shop", "legacy", "LoadBalancer", 30082, on="worker-1", ingress="203.0.113.12")
+    _service(plane, "games", "lobby", "NodePort", 30777, on="worker-2", local=True)
 
 
 def _service(
-    api: Api,
+    plane: ControlPlane,
     namespace: str,
     name: str,
     kind: str,
@@ -116,33 +116,35 @@ def _service(
     }
     metadata = {"name": name, "labels": labels}
     service = SERVICES.new({**metadata, "annotations": annotations}, spec=spec)
-    api.call("POST", SERVICES.path(namespace), service)
+    plane.call("POST", SERVICES.path(namespace), service)
     if ingress:
         status = {"status": {"loadBalancer": {"ingress": [{"ip": ingress}]}}}
-        api.call("PATCH", f"{SERVICES.path(namespace, name)}/status", status)
+        plane.call("PATCH", f"{SERVICES.path(namespace, name)}/status", status)
 
     # Nothing here acts on a ReplicaSet, but `kubectl drain` wants every Pod to have an owner.
     template = {"metadata": {"labels": labels}, "spec": _POD_SPEC}
     owner = _REPLICA_SETS.new(
         metadata, spec={"selector": {"matchLabels": labels}, "template": template}
     )
-    api.call("POST", _REPLICA_SETS.path(namespace), owner)
-    _pod(api, namespace, name, f"{name}-1", on=on, address=f"10.244.0.{node_port % 250}")
+    plane.call("POST", _REPLICA_SETS.path(namespace), owner)
+    _pod(plane, namespace, name, f"{name}-1", on=on, address=f"10.244.0.{node_port % 250}")
 
 
-def _pod(api: Api, namespace: str, app: str, name: str, *, on: str, address: str) -> None:
-    uid = api.get(_REPLICA_SETS.path(namespace, app))["metadata"]["uid"]
+def _pod(
+    plane: ControlPlane, namespace: str, app: str, name: str, *, on: str, address: str
+) -> None:
+    uid = plane.get(_REPLICA_SETS.path(namespace, app))["metadata"]["uid"]
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": uid}
     metadata = {
         "name": name,
         "labels": {"app": app},
         "ownerReferences": [owner | {"controller": True}],
     }
-    api.call("POST", PODS.path(namespace), PODS.new(metadata, spec=_POD_SPEC | {"nodeName": on}))
+    plane.call("POST", PODS.path(namespace), PODS.new(metadata, spec=_POD_SPEC | {"nodeName": on}))
     running = {
         "phase": "Running",
         "podIP": address,
         "podIPs": [{"ip": address}],
         "conditions": ready_condition(True),
     }
-    api.call("PATCH", f"{PODS.path(namespace, name)}/status", {"status": running})
+    plane.call("PATCH", f"{PODS.path(namespace, name)}/status", {"status": running})

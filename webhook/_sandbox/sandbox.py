@@ -9,7 +9,6 @@ from webhook._model import names
 from webhook._model.errors import NodewardError
 from webhook._model.resources import CRDS, NODE_ELIGIBILITIES, SERVICES
 from webhook._sandbox import sample
-from webhook._sandbox.api import Api
 from webhook._sandbox.plane import ControlPlane, control_plane
 from webhook._sandbox.process import LOOPBACK, Process, free_port, wait_for
 from webhook._sandbox.programs import control_plane_programs
@@ -44,9 +43,7 @@ class Sandbox:
         """The hash and the count stored on each Service that has them."""
         return {
             f"{metadata['namespace']}/{metadata['name']}": (found[names.HASH], found[names.COUNT])
-            for metadata in (
-                item["metadata"] for item in self.plane.api.get(SERVICES.path())["items"]
-            )
+            for metadata in (item["metadata"] for item in self.plane.get(SERVICES.path())["items"])
             if names.HASH in (found := metadata.get("annotations", {}))
         }
 
@@ -59,20 +56,19 @@ def start_sandbox(
     programs = control_plane_programs(version)
     report("Starting etcd and kube-apiserver on loopback")
     with control_plane(programs) as plane:
-        api = plane.api
-        report(f"Starting on Kubernetes {api.get('/version')['gitVersion']}: nodeward serve")
+        report(f"Starting on Kubernetes {plane.get('/version')['gitVersion']}: nodeward serve")
         report(f"  {shlex.join(flags)}")
-        api.call("POST", CRDS.path(), sample.DNS_ENDPOINT_CRD)
+        plane.call("POST", CRDS.path(), sample.DNS_ENDPOINT_CRD)
         sandbox = Sandbox(plane, _start_nodeward(plane, flags))
         plane.start_controller_manager()
-        sandbox.wait_for("the API server to call nodeward", lambda: is_reviewed(api))
+        sandbox.wait_for("the API server to call nodeward", lambda: is_reviewed(plane))
 
         report("Loading a sample cluster")
-        sample.load(api)
+        sample.load(plane)
 
         def settled() -> bool:
             counts = [count for _, count in sandbox.stamps().values()]
-            verdicts = api.get(NODE_ELIGIBILITIES.path())["items"]
+            verdicts = plane.get(NODE_ELIGIBILITIES.path())["items"]
             return counts == ["1", "3", "1", "5", "5"] and len(verdicts) == 6
 
         if flags == SERVE_FLAGS:  # others may give other counts, or write nothing at all
@@ -80,12 +76,12 @@ def start_sandbox(
         yield sandbox
 
 
-def is_reviewed(api: Api) -> bool:
+def is_reviewed(plane: ControlPlane) -> bool:
     """Whether both webhooks answer a dry run."""
     path = SERVICES.path("default", "kubernetes")
-    path += f"?dryRun=All&fieldManager={names.PROBE_FIELD_MANAGER}"
     patch = {"metadata": {"annotations": {names.PROBE: "true"}}}
-    return len(api.call("PATCH", path, patch).warnings) == 2
+    reply = plane.call("PATCH", path, patch, dryRun="All", fieldManager=names.PROBE_FIELD_MANAGER)
+    return len(reply.warnings) == 2
 
 
 def _start_nodeward(plane: ControlPlane, flags: Sequence[str]) -> Process:

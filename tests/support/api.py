@@ -1,4 +1,4 @@
-"""A small blocking client for the sandbox's own API server."""
+"""A blocking client that is independent of nodeward's own, and a control plane that has one."""
 
 import contextlib
 import http.client
@@ -10,7 +10,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from webhook._kube.errors import UnreachableError, api_error
+from webhook._sandbox import plane as sandbox_plane
 from webhook._sandbox.process import LOOPBACK
+
+
+@contextlib.contextmanager
+def control_plane(programs, api_server_flags=()):
+    with sandbox_plane.control_plane(programs, api_server_flags) as plane:
+        plane.api = Api(plane.port, plane.folder / "ca.crt", plane.token)
+        with contextlib.closing(plane.api):
+            yield plane
 
 
 class Answer(NamedTuple):
