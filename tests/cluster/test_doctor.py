@@ -22,7 +22,7 @@ from webhook._ops import doctor_checks
 from webhook._ops.doctor_checks import Destination, find_server
 from webhook._ops.source import with_cluster
 from webhook._tls import pki
-from webhook._tls.sources import renew, write_folder
+from webhook._tls.serving import renew, write_folder
 
 MUTATING, VALIDATING = (each.path(name="nodeward") for each in WEBHOOK_CONFIGURATIONS)
 CHECKS = ("registered", "server", "certificate", "called", "leader", "hashes")

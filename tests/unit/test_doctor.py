@@ -24,7 +24,7 @@ from webhook._ops.doctor_checks import (
 from webhook._ops.install import shipped
 from webhook._rules.settings import RuleSettings
 from webhook._tls import pki
-from webhook._tls.trust import Registration
+from webhook._tls.rotation import Registration
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 GUARDING = Published(

@@ -13,7 +13,7 @@ import uvloop
 from tests.support.server import unverified_tls
 from webhook._server.serve import report_unless_closed
 from webhook._tls import pki
-from webhook._tls.context import Material, ServingContext
+from webhook._tls.serving import ServingCertificate, ServingContext
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def address():
     """Of a server that takes part in one TLS handshake."""
     day, now, tls = timedelta(days=1), datetime.now(UTC), ServingContext()
     pair = pki.issue(pki.new_authority(day, now), ["localhost"], day, now)
-    tls.load(Material(pair.certificate_pem, pair.key_pem))
+    tls.load(ServingCertificate(pair.certificate_pem, pair.key_pem))
 
     def shake_hands():
         with listener.accept()[0] as peer, contextlib.suppress(OSError):

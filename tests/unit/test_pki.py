@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.cli import run
 from webhook._tls.pki import Pair
-from webhook._tls.sources import renew
+from webhook._tls.serving import renew
 
 START, LIFETIME = datetime(2030, 1, 1, tzinfo=UTC), timedelta(days=90)
 HOSTS = ["nodeward.nodeward-system.svc", "127.0.0.1"]

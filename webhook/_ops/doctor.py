@@ -26,7 +26,7 @@ from webhook._rules.overrides import allows_disruption, describe_override
 from webhook._rules.reasons import taints_among
 from webhook._rules.settings import UNSTOPPABLE_TAINTS, RuleSettings
 from webhook._rules.text import one_line
-from webhook._tls.trust import Trust
+from webhook._tls.rotation import CaInjector
 
 _EXCLUDED_BY = {
     names.DRAIN_VALUE: "out of load balancers for a drain, until it is schedulable and healthy",
@@ -93,7 +93,7 @@ async def examine(client: Client, clock: Clock, namespace: str | None) -> Report
     """Raises if the cluster cannot be reached, since that says nothing about nodeward."""
     registered = None
     try:
-        registrations = await Trust(client, overlap=0).read()
+        registrations = await CaInjector(client, overlap=0).read()
         namespace = await require_namespace(client, namespace, "leave out -n")
     except ApiError as error:
         registrations, registered = [], unknown(error)

@@ -35,8 +35,8 @@ from webhook._model.times import format_time
 from webhook._model.wire import ENDPOINT_SLICE
 from webhook._rules.text import counted, first_few, one_line, quoted
 from webhook._tls.pki import read_bundle, signed_by
-from webhook._tls.sources import CERTIFICATE
-from webhook._tls.trust import Authorities, Registration
+from webhook._tls.rotation import Authorities, Registration
+from webhook._tls.serving import CERTIFICATE
 
 _MUTATING, _VALIDATING = (resource.kind for resource in WEBHOOK_CONFIGURATIONS)
 _KINDS: Mapping[str, str] = {Phase.MUTATE: _MUTATING, Phase.VALIDATE: _VALIDATING}

@@ -21,7 +21,7 @@ from webhook._model.times import parse_time
 from webhook._rules.text import quoted
 from webhook._runtime.cleanup import Cleaner
 from webhook._tls import pki
-from webhook._tls.sources import CA_CERTIFICATE, CA_KEY, CERTIFICATE, KEY, write_folder
+from webhook._tls.serving import CA_CERTIFICATE, CA_KEY, CERTIFICATE, KEY, write_folder
 
 _FILES = (
     "base/namespace.yaml",

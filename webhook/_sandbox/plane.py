@@ -22,7 +22,7 @@ from webhook._model import names
 from webhook._model.resources import SERVICE_ACCOUNTS, SERVICES, Json
 from webhook._sandbox.process import LOOPBACK, Process, free_port, wait_for
 from webhook._tls import pki
-from webhook._tls.sources import write_folder
+from webhook._tls.serving import write_folder
 
 _A_YEAR = timedelta(days=365)
 

@@ -26,10 +26,8 @@ from webhook._runtime.recorder import Recorder
 from webhook._runtime.settings import Settings
 from webhook._runtime.workers import Worker, run_all
 from webhook._runtime.writer import Writer
-from webhook._tls.context import ServingContext
-from webhook._tls.rotation import CertificateRotator, overlap
-from webhook._tls.sources import FolderSource, SecretSource
-from webhook._tls.trust import Trust
+from webhook._tls.rotation import CaInjector, CertificateRotator, ca_overlap
+from webhook._tls.serving import FolderSource, SecretSource, ServingContext
 
 
 class Replica:
@@ -131,8 +129,8 @@ def _rotator(settings: Settings, client: Client, tls: ServingContext) -> Certifi
         if settings.cert_dir
         else SecretSource(client, settings.namespace, timedelta(seconds=lifetime))
     )
-    trust = None if settings.no_inject_ca else Trust(client, overlap(lifetime))
-    return CertificateRotator(tls, source, trust, lifetime)
+    injector = None if settings.no_inject_ca else CaInjector(client, ca_overlap(lifetime))
+    return CertificateRotator(tls, source, injector, lifetime)
 
 
 class ReadinessGrace:

@@ -18,8 +18,7 @@ from webhook._server.apps import health_app, metrics_app, webhook_app
 from webhook._server.listener import Listener, bind, with_loopback
 from webhook._server.metrics import Metrics
 from webhook._server.replica import Replica
-from webhook._tls.context import ServingContext
-from webhook._tls.sources import FolderSource
+from webhook._tls.serving import FolderSource, ServingContext
 
 log = logging.getLogger(__name__)
 
