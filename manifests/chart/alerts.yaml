@@ -62,6 +62,20 @@ groups:
         annotations:
           summary: Evictions from node {{ $labels.node }} have been held for {{ $value | humanizeDuration }}.
           description: Run nodeward explain node/{{ $labels.node }}.
+      - alert: NodewardDrainBlocked
+        expr: max by (node) (nodeward_drain_seconds{phase="Blocked"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A PodDisruptionBudget blocks the drain of node {{ $labels.node }}.
+          description: Run nodeward drains to see which budget, and for which Pod.
+      - alert: NodewardDrainAbandoned
+        expr: max by (node) (nodeward_drain_seconds{phase="Abandoned"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The drain of node {{ $labels.node }} has stopped, with Pods left on it.
+          description: Drain it again, or uncordon it. Until then it may be out of load balancers.
       - alert: NodewardNodeExcludedLong
         expr: max by (node) (nodeward_guard_excluded_seconds) > $threshold
         threshold: 3600

@@ -50,7 +50,7 @@ enforce:
 # See docs/drains.md.
 guard:
   enabled: false
-  trafficDelay: 30s # how long your load balancers need to drop a node
+  trafficDelay: "" # how long your load balancers need to drop a node; 2m for an AWS NLB, else 30s
   maxHold: 10m # how long a drain may wait for other nodes to take over
 
 # Keeps a new node out of load balancers until it is healthy: see docs/join-gate.md.

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.objects import EXCLUDE, node, service, taints
+from tests.support.objects import EXCLUDE, excluded_by, node, service, taints
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher
 from webhook._model.resources import NODE_ELIGIBILITIES, NODES
@@ -16,10 +16,6 @@ UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 @pytest.fixture
 def server(cluster):
     return cluster.shared(GATE)
-
-
-def label_of(stored):
-    return stored["metadata"].get("labels", {}).get(EXCLUDE)
 
 
 def verdict(cluster, name):
@@ -43,12 +39,12 @@ def test_no_watcher_sees_a_joining_node_unlabelled_before_it_is_healthy(cluster,
         cluster.report("n1", network_unavailable="False")
         cluster.settle()
         cluster.patch_node("n1", {"spec": {"taints": None}})
-        eventually(lambda: label_of(cluster.node("n1")) is None)
-    assert [label_of(each) for _, each in watcher.seen] == ["nodeward"] * 4 + [None]
+        eventually(lambda: excluded_by(cluster.node("n1")) is None)
+    assert [excluded_by(each) for _, each in watcher.seen] == ["join-gate"] * 4 + [None]
 
     cluster.report("n1", ready="False")
     cluster.settle()
-    assert label_of(cluster.node("n1")) is None
+    assert excluded_by(cluster.node("n1")) is None
     assert server.metric("gate_held_seconds") == 0
 
 
@@ -59,19 +55,19 @@ def test_the_gate_holds_a_ready_node_until_its_startup_taint_goes(cluster, serve
         "startup-taint.cluster-autoscaler.kubernetes.io/gpu",
     )
     cluster.given(*(node(f"n{number}", tainted=[key]) for number, key in enumerate(keys)))
-    assert [label_of(each) for each in cluster.items(NODES)] == ["nodeward"] * 3
+    assert [excluded_by(each) for each in cluster.items(NODES)] == ["join-gate"] * 3
     cluster.patch_node("n1", {"spec": {"taints": None}})
-    eventually(lambda: label_of(cluster.node("n1")) is None)
+    eventually(lambda: excluded_by(cluster.node("n1")) is None)
 
 
 def test_the_gate_leaves_healthy_nodes_and_other_peoples_labels_alone(cluster, server):
-    assert label_of(cluster.create(node("n1", cordoned=True)).body) is None
+    assert excluded_by(cluster.create(node("n1", cordoned=True)).body) is None
     cluster.given(node("n2", {EXCLUDE: "false"}, ready="False"), node("n3", ready="False"))
-    cluster.label("n3", {EXCLUDE: "true"})
+    cluster.label("n3", {EXCLUDE: "theirs"})
     cluster.report("n2")
     cluster.report("n3")
     cluster.settle()
-    assert [label_of(each) for each in cluster.items(NODES)] == [None, "false", "true"]
+    assert [excluded_by(each) for each in cluster.items(NODES)] == [None, "false", "theirs"]
 
 
 def test_a_verdict_follows_its_node_with_an_event_for_each_change(cluster, server):
@@ -122,7 +118,7 @@ def test_a_release_that_comes_too_late_does_not_take_anothers_label(cluster, pro
     cluster.label("n1", {EXCLUDE: "true"})
     proxy.hang = lambda request: False
     eventually(lambda: server.metric("writes_total", controller="gate"))
-    assert label_of(cluster.node("n1")) == "true"
+    assert excluded_by(cluster.node("n1")) == "true"
 
 
 def test_with_the_gate_off_held_nodes_are_released_and_a_new_node_gets_a_new_owner(cluster):
@@ -134,13 +130,13 @@ def test_with_the_gate_off_held_nodes_are_released_and_a_new_node_gets_a_new_own
     uid = cluster.create(node("n2", cordoned=True)).body["metadata"]["uid"]
 
     cluster.launch(ports=first.ports).wait_ready()
-    eventually(lambda: label_of(cluster.node("n1")) is None)
+    eventually(lambda: excluded_by(cluster.node("n1")) is None)
     settle(cluster)
     assert [owner["uid"] for owner in verdict(cluster, "n2")["metadata"]["ownerReferences"]] == [
         uid
     ]
     assert cluster.events("n2", "default") == []
-    assert label_of(cluster.create(node("n3", ready="False")).body) is None
+    assert excluded_by(cluster.create(node("n3", ready="False")).body) is None
 
 
 def test_verdicts_take_only_the_writes_that_hashes_leave(cluster, proxy):

@@ -9,7 +9,17 @@ import pytest
 
 from tests.cluster.test_fights import complaint, undoing
 from tests.support.cluster import SYSTEM
-from tests.support.objects import EXCLUDE, endpoint_slice, node, pod_name, service, taints
+from tests.support.objects import (
+    EXCLUDE,
+    balancer,
+    endpoint_slice,
+    excluded,
+    excluded_by,
+    node,
+    pod_name,
+    service,
+    taints,
+)
 from tests.support.proxies import RoundRobin
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher
@@ -20,7 +30,7 @@ DELAY = 2
 FLAGS = ("--guard-drains", f"--traffic-delay={DELAY}s", "--no-node-verdicts")
 SINCE = "nodeward.io/leaving-since"
 AUTOSCALER = "ToBeDeletedByClusterAutoscaler"
-OURS = "nodeward-drain"
+OURS = "drain"
 
 
 @pytest.fixture(autouse=True)
@@ -32,10 +42,6 @@ def _no_pods_afterwards(cluster):
 @pytest.fixture
 def server(cluster):
     return cluster.shared(*FLAGS)
-
-
-def balancer(name="web", **options):
-    return service(name, "LoadBalancer", **options)
 
 
 def hosted(owner, *hosts):
@@ -76,7 +82,7 @@ def evict_in_the_end(cluster, owner, host):
 
 def wait_until_settled(cluster, owner, host):
     """By a dry run, so that nothing starts."""
-    eventually(lambda: "only just begun" not in str(evict(cluster, owner, host, "?dryRun=All")))
+    eventually(lambda: "to have served for" not in str(evict(cluster, owner, host, "?dryRun=All")))
 
 
 def drain(cluster, name, *flags):
@@ -84,12 +90,12 @@ def drain(cluster, name, *flags):
 
 
 def labels(cluster):
-    return [each["metadata"].get("labels", {}).get(EXCLUDE) for each in cluster.items(NODES)]
+    return list(map(excluded_by, cluster.items(NODES)))
 
 
 def traces(cluster, name):
-    metadata = cluster.node(name)["metadata"]
-    return metadata.get("labels", {}).get(EXCLUDE), SINCE in metadata.get("annotations", {})
+    stored = cluster.node(name)
+    return excluded_by(stored), SINCE in stored["metadata"].get("annotations", {})
 
 
 def pods(cluster):
@@ -106,8 +112,8 @@ def test_a_cordoned_pool_and_a_dry_run_of_its_drain_exclude_nothing(cluster, ser
     before = cluster.versions(NODES)
     rehearsal = drain(cluster, "n1", "--dry-run=server").stderr
     assert (
-        'nodeward would hold evictions if node "n1" were drained: it is being taken out of load'
-        " balancers, which then have 2s to stop using it"
+        'nodeward would hold evictions from node "n1" for its exclude label, and for load'
+        " balancers to follow"
     ) in rehearsal
     assert "will retry" not in rehearsal
     cluster.settle()
@@ -127,7 +133,7 @@ def test_a_lone_replica_goes_at_once_and_the_rest_after_the_exclusion(cluster, s
     assert "shop/one would have no serving nodes" in evict(cluster, "one", "n1")[0]
     cluster.settle()
     assert traces(cluster, "n1") == (None, True)
-    assert server.metric("guard_held_seconds", node="n1") > 0
+    eventually(lambda: server.metric("guard_held_seconds", node="n1") > 0)
     assert "until its Pods move" in cluster.nodeward("explain", "node/n1").stdout
 
     gone = time.monotonic()
@@ -143,7 +149,7 @@ def test_a_minimum_of_99_costs_a_warning_and_only_the_delay(cluster, server):
     given(cluster, balancer(min_eligible_nodes="99"), *hosted("web", "n1", "n2"))
     cluster.cordon("n1")
     [warning] = evict_in_the_end(cluster, "web", "n1")
-    assert warning.endswith("has 2 other settled nodes, below its minimum of 99")
+    assert warning.endswith("has 2 other nodes, below its minimum of 99")
 
 
 def test_karpenters_taint_starts_nothing_and_its_own_label_is_waited_on(cluster, server):
@@ -164,14 +170,14 @@ def test_karpenters_taint_starts_nothing_and_its_own_label_is_waited_on(cluster,
     assert traces(cluster, "n4") == ("karpenter", True)
 
 
-def test_the_label_follows_the_autoscalers_taint_and_goes_when_the_node_is_needed(cluster, server):
+def test_the_label_follows_a_removal_taint_and_goes_when_the_node_is_needed(cluster, server):
     given(cluster, balancer(local=True), *hosted("web", "n1", "n2"), balancer("any"))
     taint(cluster, "n3", AUTOSCALER)
     eventually(lambda: traces(cluster, "n3"), (OURS, True))
     taint(cluster, "n3")
     eventually(lambda: traces(cluster, "n3"), (None, False))
 
-    taint(cluster, "n1", AUTOSCALER)
+    taint(cluster, "n1", "cloud.google.com/impending-node-termination")
     eventually(lambda: labels(cluster), [OURS, None, None])
     cluster.report("n2", ready="Unknown")
     eventually(lambda: labels(cluster), [None] * 3)
@@ -221,10 +227,10 @@ def test_exclude_and_include(cluster, server):
     result = cluster.nodeward("exclude", "n1", "n4")
     assert time.monotonic() - started >= DELAY
     assert "waiting 2s for load balancers" in result.stderr  # the server's delay
-    assert "does not move the traffic of 1 Service: shop/direct\n" in result.stderr
+    assert "does not move the traffic of 1 Service: shop/direct; that takes" in result.stderr
     assert run("exclude", "n2", "n3", "--force")[0] == 0
     cluster.settle()  # the server leaves these alone, though the Service has no node left
-    assert labels(cluster) == ["nodeward-manual"] * 3 + ["theirs"]
+    assert labels(cluster) == ["manual"] * 3 + ["theirs"]
 
     code, said = run("include", "-l", EXCLUDE)
     assert (code, labels(cluster)) == (0, [None] * 3 + ["theirs"])
@@ -286,7 +292,7 @@ def test_of_two_drains_at_once_one_waits_for_a_replacement_to_settle(cluster):
             [second] = eventually(lambda: len(left := pods(cluster)) == 1 and left)
             cluster.replace(endpoint_slice("web", second))
             cluster.settle()
-            assert "waits for a Pod to be replaced" in evict(cluster, "web", second)
+            assert "for Service shop/web to get a new Pod" in evict(cluster, "web", second)
             assert labels(cluster).count(OURS) == 1
 
             replaced = time.monotonic()
@@ -308,10 +314,10 @@ def test_under_enforce_a_hold_outlives_its_leader_and_ends_at_the_limit(cluster)
     leader, follower = cluster.serve(*FLAGS, *flags), cluster.launch(*FLAGS, *flags).wait_ready()
     given(cluster, balancer(min_eligible_nodes="99"), *hosted("web", "n1", "n2"))
     with pytest.raises(ApiError, match="below its minimum of 99"):
-        cluster.label("n1", {EXCLUDE: OURS})
+        cluster.label("n1", excluded(OURS))
     taint(cluster, "n3", "karpenter.sh/disrupted")  # admitted, and so is the cordon
     cluster.cordon("n1")
-    eventually(lambda: "99: add a node" in evict(cluster, "web", "n1"))
+    eventually(lambda: "99. Next: add a node" in evict(cluster, "web", "n1"))
     since = cluster.node("n1")["metadata"]["annotations"][SINCE]
 
     leader.process.kill()

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from tests.cluster.test_dns import FLAGS, install_crd
 from tests.support.cluster import SYSTEM
-from tests.support.objects import COUNT, EXCLUDE, HASH, endpoint_slice, node, service
+from tests.support.objects import COUNT, EXCLUDE, HASH, endpoint_slice, excluded_by, node, service
 from tests.support.server import free_ports
 from tests.support.waiting import eventually
 from webhook._model.resources import (
@@ -188,7 +188,7 @@ def missing_series(server):
     ]
 
 
-def test_what_the_first_release_stored_is_taken_over_with_no_write(cluster):
+def test_what_the_first_release_stored_is_taken_over_with_only_the_label_rewritten(cluster):
     def stored():
         return [*map(cluster.versions, KINDS), cluster.api.get(SECRET), cluster.api.get(LEDGER)]
 
@@ -205,8 +205,10 @@ def test_what_the_first_release_stored_is_taken_over_with_no_write(cluster):
     cluster.wait_reviewed()
     eventually(lambda: server.leads)
     cluster.settle(also=[DNS_ENDPOINTS, NODE_ELIGIBILITIES])
+    assert excluded_by(cluster.node("n4")) == "join-gate"
+    before[0]["n4"] = cluster.versions(NODES)["n4"]
     assert stored() == before
-    assert server.metric("writes_total") == 0
+    assert server.metric("writes_total") == 1
     assert server.certificate().encode() == files["tls.crt"]
 
     # An old replica has admitted a change to n1 that has not been stored yet, so n2 is needed.

@@ -155,6 +155,9 @@ class Cluster:
         for manifest in manifests:
             path = KINDS[manifest["kind"]].path(manifest["metadata"].get("namespace", ""))
             answer = self.api.call("POST", path + query, manifest)
+            if manifest["kind"] == "Service" and "status" in manifest and not query:
+                status = {"status": manifest["status"]}  # which the API server drops at creation
+                self.api.call("PATCH", f"{path}/{manifest['metadata']['name']}/status", status)
         return answer
 
     def create_many(self, manifests):

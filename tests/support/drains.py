@@ -10,11 +10,19 @@ import itertools
 import json
 
 from tests.support.contexts import context_of, respond, reviewer_of
-from tests.support.objects import EXCLUDE, delete, endpoint_slice, pod_name, put, snapshot_of
+from tests.support.objects import (
+    EXCLUDE,
+    delete,
+    endpoint_slice,
+    excluded_by,
+    pod_name,
+    put,
+    snapshot_of,
+)
 from tests.support.reviews import eviction
 from webhook._features.guard.feature import DrainGuard
 from webhook._kube.client import Reply
-from webhook._kube.errors import ConflictError, NotFoundError
+from webhook._kube.errors import ConflictError, NotFoundError, UnreachableError
 from webhook._runtime.workers import run_all
 
 SINCE = "nodeward.io/leaving-since"
@@ -26,9 +34,9 @@ class World:
         self.pods = {}  # the node of each, by name
         self.replicas = []
         self.events = []
-        self.calls = 0
+        self.calls = 0  # but for lists, which only the leader makes
+        self.before_patch = lambda name, patch: None  # it may raise, or return seconds to hang
         self.on_exclusion = lambda name: None
-        self.refusal = None  # raised by every write to a Node that would label it
         self._versions = itertools.count(1)
         for manifest in manifests:
             self.store(manifest)
@@ -59,7 +67,11 @@ class World:
         self.store(endpoint_slice(service, *nodes))
 
     def label(self, name):
-        return self.objects["Node", name]["metadata"]["labels"].get(EXCLUDE)
+        return excluded_by(self.objects["Node", name])
+
+    def record(self, name):
+        annotations = self.objects["Node", name]["metadata"].get("annotations", {})
+        return json.loads(annotations.get("nodeward.io/drain", "{}"))
 
     def since(self, name):
         return self.objects["Node", name]["metadata"].get("annotations", {}).get(SINCE)
@@ -67,14 +79,21 @@ class World:
     def reasons(self, name):
         return [event["reason"] for event in self.events if event["regarding"]["name"] == name]
 
-    async def request(self, method, path, body=None, **_):
-        self.calls += 1
+    async def request(self, method, path, body=None, query=None, **_):
+        self.calls += not query
         await asyncio.sleep(0.005)
         *_, plural, name = path.split("/")
-        if name == "events":
+        if method == "PATCH" and (hang := self.before_patch(name, body["metadata"])):
+            await asyncio.sleep(hang)
+            raise UnreachableError("timed out")
+        if query:
+            host = query.get("fieldSelector", "").removeprefix("spec.nodeName=")
+            found = [self._pod(pod) for pod, where in self.pods.items() if where == host]
+            answer = {"metadata": {}, "items": found}
+        elif name == "events":
             self.events.append(answer := body)
         elif plural == "pods" and name in self.pods:
-            answer = {"metadata": {"name": name}, "spec": {"nodeName": self.pods[name]}}
+            answer = self._pod(name)
         elif plural == "nodes" and ("Node", name) in self.objects:
             answer = self.objects["Node", name]
             if method == "PATCH":
@@ -83,12 +102,14 @@ class World:
             raise NotFoundError(404, path)
         return Reply(json.dumps(answer).encode(), [])
 
+    def _pod(self, name):
+        metadata = {"name": name, "namespace": "shop"}
+        return {"metadata": metadata, "spec": {"nodeName": self.pods[name]}}
+
     def _patch(self, name, stored, patch):
         if patch.get("resourceVersion", stored["resourceVersion"]) != stored["resourceVersion"]:
             raise ConflictError(409, name)
-        if patch.get("labels", {}).get(EXCLUDE) not in (None, self.label(name)):
-            if self.refusal:
-                raise self.refusal
+        if patch.get("labels", {}).get(EXCLUDE) and not self.label(name):
             self.on_exclusion(name)
         merged = {
             field: {
@@ -101,12 +122,20 @@ class World:
         return self.edit(name, metadata=merged)
 
 
+def cordon(world, name, on=True):
+    world.edit(name, spec={"unschedulable": on})
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
 class Replica:
-    def __init__(self, world, *flags, leads=False, lag=0.0):
+    def __init__(self, world, *flags, leads=False, lag=0.0, guard=True):
         self._world, self._lag = world, lag
         self._snapshot = snapshot_of(*world.objects.values())
         self._inbox = asyncio.Queue()
-        self.context = context_of(self._snapshot, "--guard-drains", *flags, client=world)
+        self.context = context_of(self._snapshot, *["--guard-drains"] * guard, *flags, client=world)
         self.feature = DrainGuard(self.context)
         self._reviewer = reviewer_of(self.context, [self.feature])
         self.workers = [self.context.recorder, *self.feature.workers()]

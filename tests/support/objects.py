@@ -13,6 +13,7 @@ from webhook._rules.settings import RuleSettings
 HASH = "nodeward.io/eligible-nodes-hash"
 COUNT = "nodeward.io/eligible-nodes-count"
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
+EXCLUDED_BY = "nodeward.io/excluded-by"
 
 READY = {"ready": True}
 TERMINATING = {"ready": False, "serving": True, "terminating": True}
@@ -62,6 +63,18 @@ def node(name, labels=None, *, cordoned=False, tainted=(), internal=None, extern
     }
 
 
+def excluded_by(manifest):
+    """Which part of nodeward has set a Node's exclude label. For anyone else's, its value."""
+    labels = manifest["metadata"].get("labels", {})
+    if EXCLUDED_BY in labels:
+        assert labels.get(EXCLUDE) == "true"
+    return labels.get(EXCLUDED_BY, labels.get(EXCLUDE))
+
+
+def excluded(owner):
+    return {EXCLUDE: "true", EXCLUDED_BY: owner}
+
+
 def ours(**values):
     """`node_selector="a"` is the annotation `nodeward.io/node-selector: a`."""
     return {f"nodeward.io/{key.replace('_', '-')}": value for key, value in values.items()}
@@ -79,6 +92,11 @@ def service(name, kind="NodePort", *, namespace="shop", local=False, annotations
 
 def ingress(*ips):
     return {"status": {"loadBalancer": {"ingress": [{"ip": ip} for ip in ips]}}}
+
+
+def balancer(name="web", **options):
+    """A LoadBalancer Service that has its address."""
+    return service(name, "LoadBalancer", **options) | ingress("203.0.113.1")
 
 
 def pod_name(owner, host):

@@ -63,6 +63,16 @@ FIRING = {
     ),
     "gated": ({'nodeward_gate_held_seconds{node="n1"}': [901]}, "NodeHeldAtGate", {"node": "n1"}),
     "held": ({'nodeward_guard_held_seconds{node="n1"}': [301]}, "DrainHeldLong", {"node": "n1"}),
+    "blocked": (
+        {'nodeward_drain_seconds{node="n1",phase="Blocked"}': [60] * 11},
+        "DrainBlocked",
+        {"node": "n1"},
+    ),
+    "abandoned": (
+        {'nodeward_drain_seconds{node="n1",phase="Abandoned"}': [700] * 6},
+        "DrainAbandoned",
+        {"node": "n1"},
+    ),
     "excluded": (
         {'nodeward_guard_excluded_seconds{node="n1"}': [3601]},
         "NodeExcludedLong",
@@ -103,6 +113,8 @@ QUIET = {
     },
     "an ordinary drain": {
         'nodeward_guard_held_seconds{node="n1"}': [30],
+        'nodeward_drain_seconds{node="n1",phase="Blocked"}': [40] * 2,
+        'nodeward_drain_seconds{node="n2",phase="Drained"}': [900] * 20,
         'nodeward_guard_excluded_seconds{node="n1"}': [600],
         'nodeward_reviews_total{kind="Eviction",outcome="held"}': range(30),
     },

@@ -1,11 +1,12 @@
 """What `nodeward doctor` makes of states that would take a cluster days to reach."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from msgspec.structs import replace
 
-from tests.support.objects import EXCLUDE, model, node, ours
+from tests.support.objects import EXCLUDE, excluded, model, node, ours
 from webhook._kube.published import Published
 from webhook._model.resources import WEBHOOK_CONFIGURATIONS
 from webhook._model.times import format_time
@@ -41,22 +42,24 @@ GUARDING = Published(
 
 
 @pytest.mark.parametrize(
-    ("manifest", "leaving_for", "override", "states"),
+    ("manifest", "phase", "override", "states"),
     [
-        (node("n1"), 100, "false", ["held"]),
-        (node("n1"), 631, "false", ["leaving"]),
-        (node("n1"), 100, "true", ["leaving", "overridden"]),
-        (node("n1", ready="False"), 100, "false", ["leaving"]),
-        (node("n1", {EXCLUDE: "nodeward-drain"}), 29, "false", ["held", "excluded"]),
-        (node("n1", {EXCLUDE: "nodeward-drain"}), 31, "false", ["leaving", "excluded"]),
+        (node("n1", cordoned=True), "Held", "false", ["held"]),
+        (node("n1", cordoned=True), "Evicting", "false", ["leaving"]),
+        (node("n1", cordoned=True), "Evicting", "true", ["leaving", "overridden"]),
+        (node("n1", cordoned=True), "Blocked", "false", ["blocked"]),
+        (node("n1", cordoned=True), "Abandoned", "false", ["abandoned"]),
+        (node("n1", excluded("drain"), cordoned=True), "Held", "false", ["held", "excluded"]),
+        (node("n1", excluded("drain"), cordoned=True), "Drained", "false", ["leaving", "excluded"]),
         (node("n1", {EXCLUDE: "nodeward"}), None, "2020-01-01T00:00:00Z", ["gated"]),
         (node("n1", {EXCLUDE: ""}), None, "false", []),
     ],
 )
-def test_the_nodes_that_are_listed(manifest, leaving_for, override, states):
+def test_the_nodes_that_are_listed(manifest, phase, override, states):
     now, annotations = NOW.timestamp(), ours(allow_disruption=override)
-    if leaving_for:
-        annotations |= ours(leaving_since=format_time(now - leaving_for))
+    if phase:
+        record = {"phase": phase, "since": None, "waitingFor": "a", "next": "b"}
+        annotations |= ours(leaving_since=format_time(now), drain=json.dumps(record))
     subject = replace(model(manifest), annotations=annotations)
     assert [each.state for each in notable(subject, GUARDING, now)] == states
     assert "held" not in [each.state for each in notable(subject, None, now)]

@@ -1,27 +1,27 @@
 """The guard's decisions, with its default delays, on virtual time."""
 
 import asyncio
-import random
 
 import pytest
 
-from tests.support import naive
 from tests.support.contexts import on_virtual_time
-from tests.support.drains import SINCE, Replica, World
-from tests.support.objects import EXCLUDE, conditions, daemon_set, node, pod_name, service, taints
+from tests.support.drains import SINCE, Replica, World, cordon, now
+from tests.support.objects import (
+    EXCLUDE,
+    balancer,
+    conditions,
+    daemon_set,
+    excluded,
+    node,
+    pod_name,
+    service,
+    taints,
+)
 from webhook._kube.errors import ApiError
 from webhook._model.resources import DAEMON_SETS
 
 DELAY, MAX_HOLD = 30, 600
 AUTOSCALER = "ToBeDeletedByClusterAutoscaler"
-
-
-def now():
-    return asyncio.get_running_loop().time()
-
-
-def balancer(name="web", **options):
-    return service(name, "LoadBalancer", **options)
 
 
 async def settled(*manifests, nodes=3, hosts, flags=()):
@@ -32,10 +32,6 @@ async def settled(*manifests, nodes=3, hosts, flags=()):
     replica = Replica(world, *flags, leads=True)
     await asyncio.sleep(DELAY + 1)
     return world, replica
-
-
-def cordon(world, name, on=True):
-    world.edit(name, spec={"unschedulable": on})
 
 
 async def held_for(replica, owner, host, **options):
@@ -59,17 +55,18 @@ async def test_a_node_is_excluded_then_held_for_the_delay_and_comes_back():
 
     first = (await replica.evict(pod_name("web", "n1")))["status"]["message"]
     assert first.startswith(
-        'node "n1" keeps its Pods for now: it is being taken out of load balancers, which then have'
-        " 30s to stop using it. To go ahead anyway: kubectl annotate node n1"
+        'node "n1" keeps its Pods for now: it waits up to 30s for its exclude label, and for load'
+        " balancers to follow. To go ahead anyway, and risk requests to shop/web:"
+        " kubectl annotate node n1"
         " nodeward.io/allow-disruption=20"
     )
     seconds, last, warnings = await held_for(replica, "web", "n1")
-    assert (seconds, world.label("n1"), warnings) == (DELAY, "nodeward-drain", [])
-    assert "load balancers have 1s more to stop using it" in last
+    assert (seconds, world.label("n1"), warnings) == (DELAY, "drain", [])
+    assert "waits up to 1s for load balancers to stop using it" in last
 
     world.edit("n1", spec={"unschedulable": False}, status={"conditions": conditions("False")})
     await asyncio.sleep(100)
-    assert world.label("n1") == "nodeward-drain"
+    assert world.label("n1") == "drain"
     world.edit("n1", status={"conditions": conditions()})
     await asyncio.sleep(1)
     assert (world.label("n1"), world.since("n1")) == (None, None)
@@ -77,19 +74,20 @@ async def test_a_node_is_excluded_then_held_for_the_delay_and_comes_back():
 
 
 @on_virtual_time
-async def test_a_drains_reviews_share_one_write_and_their_retries_make_no_call():
+async def test_a_drains_reviews_share_one_write_and_a_quick_retry_makes_no_call():
     world, replica = await settled(balancer(), hosts={"web": "n2"})
     world.pods |= (pods := {f"pod-{n}": "n1" for n in range(50)})
     cordon(world, "n1")
     before = world.calls
     await asyncio.gather(*map(replica.evict, pods))
     await asyncio.sleep(1)
-    assert world.calls - before == len(pods) + 4  # the node, the annotation, the label, an Event
+    # One read of the node, its clock, its label, its record, and an Event.
+    assert world.calls - before == len(pods) + 5
 
     before = world.calls
     for _ in range(5):
         assert not any(a["allowed"] for a in await asyncio.gather(*map(replica.evict, pods)))
-        await asyncio.sleep(5)
+        await asyncio.sleep(1)
     assert world.calls == before
 
 
@@ -97,10 +95,10 @@ async def test_a_drains_reviews_share_one_write_and_their_retries_make_no_call()
 async def test_there_is_no_delay_if_no_service_heeds_the_label():
     world, replica = await settled(service("web"), hosts={"web": "n1 n2"})
     cordon(world, "n1")
-    assert (await held_for(replica, "web", "n1"), world.label("n1")) == (
-        (0, "", []),
-        "nodeward-drain",
-    )
+    seconds, _, [warning] = await held_for(replica, "web", "n1")
+    await asyncio.sleep(1)
+    assert (seconds, world.label("n1")) == (0, "drain")
+    assert "the exclude label does not move the traffic of shop/web; that takes" in warning
 
 
 @pytest.mark.parametrize(
@@ -122,7 +120,7 @@ async def test_who_is_never_held_and_is_excluded_all_the_same(change, user, expe
     world.edit("n1", **change)
     assert (await held_for(replica, "web", "n1", user=user))[0] == expected
     await asyncio.sleep(1)
-    assert world.label("n1") == "nodeward-drain"
+    assert world.label("n1") == "drain"
 
 
 @on_virtual_time
@@ -131,7 +129,7 @@ async def test_a_node_that_has_only_just_come_is_waited_for():
     world.store(node("n2"))
     cordon(world, "n1")
     answer = await replica.evict(pod_name("web", "n1"))
-    assert "and one that has only just begun to serve" in answer["status"]["message"]
+    assert "for another node to have served for the traffic delay" in answer["status"]["message"]
     assert (await held_for(replica, "web", "n1"))[0] == 2 * DELAY
     assert world.reasons("n1") == ["ExclusionWaiting", "NodeExcluded"]
 
@@ -141,19 +139,19 @@ async def test_a_node_that_has_only_just_come_is_waited_for():
 async def test_a_minimum_that_cannot_be_met_holds_only_under_enforce_and_not_for_ever(enforce):
     world, replica = await settled(
         balancer(min_eligible_nodes="99"),
-        node("n4", {EXCLUDE: "nodeward-manual"}),  # its return would not meet the minimum either
+        node("n4", excluded("manual")),  # its return would not meet the minimum either
         hosts={"web": "n1 n2"},
         flags=["--enforce"] * enforce,
     )
     cordon(world, "n1")
     first = await replica.evict(pod_name("web", "n1"))
     assert (
-        "minimum of 99: add a node. It waits for at most 10m" in first["status"]["message"]
+        "minimum of 99. Next: add a node, or lower the minimum." in first["status"]["message"]
     ) == enforce
     seconds, _, warnings = await held_for(replica, "web", "n1")
     assert seconds == pytest.approx(DELAY + MAX_HOLD * enforce, abs=1)
     assert warnings == [
-        'draining node "n1": Service shop/web has 2 other settled nodes, below its minimum of 99'
+        'draining node "n1": Service shop/web has 2 other nodes, below its minimum of 99'
     ]
     assert world.reasons("n1") == ["ExclusionWaiting", "HoldExpired"] * enforce + ["NodeExcluded"]
 
@@ -164,7 +162,7 @@ async def test_a_local_service_that_is_short_is_told_to_add_a_replica():
     world, replica = await settled(local, hosts={"web": "n1 n2"}, flags=["--enforce"])
     cordon(world, "n1")
     answer = await replica.evict(pod_name("web", "n1"))
-    assert "below its minimum of 2: add a replica" in answer["status"]["message"]
+    assert "below its minimum of 2. Next: add a replica" in answer["status"]["message"]
 
 
 @on_virtual_time
@@ -179,7 +177,10 @@ async def test_a_service_with_nowhere_to_go_outranks_one_whose_pods_can_move():
     seconds, _, [warning] = await held_for(replica, "web", "n1")
     await asyncio.sleep(1)
     assert (seconds, world.label("n1"), world.reasons("n1")) == (0, None, ["ExclusionSkipped"])
-    assert "shop/agent has no other settled node, so the node stays" in warning
+    assert warning == (
+        'draining node "n1": Service shop/agent has no other node, so the node stays in load'
+        " balancers; shop/agent, shop/one, shop/web may lose requests"
+    )
 
 
 @on_virtual_time
@@ -212,7 +213,12 @@ async def test_a_forged_start_does_not_make_a_hold_endless(stamp):
 @on_virtual_time
 async def test_a_label_that_cannot_be_set_holds_no_drain_for_long():
     world, replica = await settled(balancer(), hosts={"web": "n1 n2"})
-    world.refusal = ApiError(403, "a policy forbids it")
+
+    def refuse(name, patch):
+        if EXCLUDE in patch.get("labels", ()):
+            raise ApiError(403, "a policy forbids it")
+
+    world.before_patch = refuse
     cordon(world, "n1")
     seconds, _, [warning] = await held_for(replica, "web", "n1")
     assert (seconds, "nodeward has failed to take it out" in warning) == (45 + DELAY, True)
@@ -233,10 +239,10 @@ async def test_as_few_nodes_as_it_takes_come_back_when_the_last_other_dies():
     for name in ("n1", "n2"):
         world.edit(name, spec={"taints": taints("cloud.google.com/impending-node-termination")})
     await asyncio.sleep(1)
-    assert list(map(world.label, ["n1", "n2"])) == ["nodeward-drain"] * 2
+    assert list(map(world.label, ["n1", "n2"])) == ["drain"] * 2
     world.edit("n3", status={"conditions": conditions("Unknown")})
     await asyncio.sleep(100)
-    assert list(map(world.label, ["n1", "n2"])) == [None, "nodeward-drain"]
+    assert list(map(world.label, ["n1", "n2"])) == [None, "drain"]
 
 
 @on_virtual_time
@@ -253,7 +259,7 @@ async def test_the_leader_counts_a_label_before_its_watch_shows_it():
     await asyncio.sleep(100)
     assert excluded == ["n1"]
     held = await replica.evict(pod_name("web", "n2"))
-    assert "waits for an excluded one to return" in held["status"]["message"]
+    assert 'for node "n1" to return' in held["status"]["message"]
 
 
 @on_virtual_time
@@ -296,7 +302,7 @@ async def test_the_only_host_of_an_unreadable_local_service_is_not_excluded():
     for name in ("n1", "n2"):
         cordon(world, name)
         await held_for(replica, "web", name)
-    assert list(map(world.label, ["n1", "n2"])) == [None, "nodeward-drain"]
+    assert list(map(world.label, ["n1", "n2"])) == [None, "drain"]
 
 
 @on_virtual_time
@@ -326,6 +332,7 @@ async def test_a_new_leader_reports_no_expiry_of_a_drain_that_ended_long_ago():
     world, replica = await settled(balancer(), hosts={"web": "n1 n2"})
     cordon(world, "n1")
     await held_for(replica, "web", "n1")
+    world.host("web", "n2")
     await asyncio.sleep(3600)
     replica.stop()
     Replica(world, leads=True)
@@ -340,101 +347,3 @@ async def test_the_last_working_endpoint_gets_a_warning_on_any_node():
     assert (await replica.evict(pod))["warnings"] == [
         f"Service shop/web would have no serving nodes: Pod {pod} is its last working endpoint"
     ]
-
-
-class Storm:
-    """Random drains, deaths and restarts, with a scheduler that replaces evicted Pods."""
-
-    def __init__(self, seed):
-        self.rng = rng = random.Random(seed)
-        self.names = [f"n{n}" for n in range(rng.randrange(2, 7))]
-        self.flags = ["--enforce"] * (seed % 2)
-        self.hosts = {f"s{n}": set(rng.sample(self.names, rng.choice([1, 2, 2]))) for n in range(4)}
-        self.world = World(*(node(n, {"pool": rng.choice(["edge", "x"])}) for n in self.names))
-        for name, hosts in self.hosts.items():
-            options = rng.choice([{}, {"min_eligible_nodes": "2"}, {"node_selector": "pool=edge"}])
-            manifest = balancer(name, local=rng.random() < 0.5, **options)
-            manifest["spec"]["ipFamilies"] = ["IPv4"]
-            self.world.store(manifest)
-            self.world.host(name, *sorted(hosts))
-        self.world.on_exclusion = self.check_exclusion
-        self.exclusions, self.outages, self.holds = 0, [], []
-        self.disturbed = -1.0  # when a node last died or a Pod last went
-
-    def check_exclusion(self, name):
-        self.exclusions += 1
-        # Nobody can know of a death that their watch has not delivered. The rescue is for that.
-        if now() - self.disturbed > 0.5:
-            now_serving = naive.recompute(self.world.objects.values())
-            self.outages += [s for s, sets in now_serving.items() if sets["serving"] == {name}]
-
-    def start_replica(self):
-        return Replica(self.world, *self.flags, lag=self.rng.choice([0, 0.3]))
-
-    async def restart_replicas(self):
-        leader, follower = self.start_replica(), self.start_replica()
-        while True:
-            leader.lead()
-            await asyncio.sleep(self.rng.uniform(60, 900))
-            leader.stop()
-            leader, follower = follower, self.start_replica()
-            await asyncio.sleep(15)
-
-    async def evict(self, owner, name):
-        started = now()
-        while True:
-            replica = self.rng.choice(self.world.replicas)
-            if (await replica.evict(pod_name(owner, name)))["allowed"]:
-                break
-            await asyncio.sleep(5)
-        self.holds.append(now() - started)
-        self.place(owner, self.hosts[owner] - {name})
-
-    def place(self, owner, hosts):
-        self.hosts[owner], self.disturbed = hosts, now()
-        self.world.host(owner, *sorted(hosts))
-
-    async def schedule(self):
-        while True:
-            await asyncio.sleep(self.rng.uniform(5, 40))
-            owner = self.rng.choice(list(self.hosts))
-            name = self.rng.choice(self.names)
-            if (
-                len(self.hosts[owner]) < 2
-                and not self.world.objects["Node", name]["spec"]["unschedulable"]
-            ):
-                self.place(owner, self.hosts[owner] | {name})
-
-    async def live(self, name):
-        rng, world = self.rng, self.world
-        for _ in range(3):
-            await asyncio.sleep(rng.choice([40, 40, rng.uniform(0, 600)]))
-            if rng.random() < 0.8:
-                tainted = taints(*rng.choice([[], [], [AUTOSCALER], ["karpenter.sh/disrupted"]]))
-                world.edit(name, spec={"unschedulable": True, "taints": tainted})
-                here = [owner for owner, hosts in self.hosts.items() if name in hosts]
-                await asyncio.gather(*(self.evict(owner, name) for owner in here))
-            self.disturbed = now()
-            world.edit(name, status={"conditions": conditions("Unknown")})
-            await asyncio.sleep(rng.uniform(5, 60))
-            world.edit(name, status={"conditions": conditions()})
-            world.edit(name, spec={"unschedulable": False, "taints": []})
-            await asyncio.sleep(20)  # with no leader for a while, the label is still there
-
-
-@pytest.mark.parametrize("seed", range(16))
-@on_virtual_time
-async def test_no_last_node_is_excluded_and_every_hold_ends(seed):
-    storm = Storm(seed)
-    background = [asyncio.create_task(job()) for job in (storm.restart_replicas, storm.schedule)]
-    await asyncio.gather(*map(storm.live, storm.names))
-    await asyncio.sleep(20)
-    assert not any(task.done() for task in background)
-    assert not any(+replica.context.errors for replica in storm.world.replicas)
-
-    assert storm.outages == []
-    assert 0.1 < max(storm.holds) <= MAX_HOLD + DELAY + 6  # and one retry
-    assert storm.exclusions > 0
-    assert {(storm.world.label(name), storm.world.since(name)) for name in storm.names} == {
-        (None, None)
-    }

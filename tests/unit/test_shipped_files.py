@@ -62,7 +62,7 @@ def test_the_charts_defaults_are_the_servers():
     ]
     assert values["certificates"]["lifetime"] == defaults["cert_lifetime"]
     assert values["dns"]["maxTargets"] == defaults["dns_max_targets"]
-    assert values["guard"]["trafficDelay"] == defaults["traffic_delay"]
+    assert values["guard"]["trafficDelay"] == ""  # as without the flag, each provider has its own
     assert values["guard"]["maxHold"] == defaults["max_hold"]
 
 
@@ -150,7 +150,11 @@ def test_the_guard_component_does_what_the_chart_does(tmp_path):
     ]
     assert [
         (r["resources"], r["verbs"]) for r in guarded["ClusterRole", "nodeward-guard"]["rules"]
-    ] == [(["pods"], ["get"]), (["nodes"], ["get", "patch"])]
+    ] == [
+        (["pods"], ["get", "list"]),
+        (["poddisruptionbudgets"], ["list"]),
+        (["nodes"], ["get", "patch"]),
+    ]
 
 
 def test_a_kustomize_namespace_reaches_every_place_that_names_it(tmp_path):

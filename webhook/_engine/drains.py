@@ -1,226 +1,420 @@
-"""Whether a node that is being drained can be taken out of load balancers now.
+"""The guard's rules: whether a leaving node may be excluded, and whether an eviction is held.
 
-Each Service that the node would serve, were it not for its label and taints, gets an outlook from
-the other nodes that it has. The gravest outlook decides for the node.
+They keep seven promises, which the comments below cite by name:
+
+- No outage: no label of ours leaves a served Service with no node.
+- Exclusions stick: we put a node back only for a Service that it would then serve.
+- Something to lose: only a live Service that follows the label keeps a node in.
+- No useless wait: a drain waits only for what can come, and not past its tool's patience.
+- Useful waits: a Service's last Pod and last node wait for their replacements.
+- Every hold ends: at `--max-hold` and one delay, on a clock that belongs to one drain.
+- Quiet: a node that was put back stays in for five minutes.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
 
-from msgspec import Struct
-
-from webhook._engine.filter_groups import FilterGroup
 from webhook._engine.losses import can_move
 from webhook._engine.nodes import Bits
-from webhook._engine.serving_history import Settling
+from webhook._engine.served import Served, ServedServices
+from webhook._engine.serving_history import ServingHistory
 from webhook._engine.sets import Sets
 from webhook._engine.snapshot import Snapshot
 from webhook._model import names
-from webhook._model.objects import Key, Node
+from webhook._model.objects import EARLIER_VALUES, Key, Node, Owner, is_pending
 from webhook._model.resources import DAEMON_SETS
-from webhook._rules.leaving import may_leave
-from webhook._rules.reasons import LABEL_MARKS, Mark, is_excluded
-from webhook._rules.text import counted, one_line
+from webhook._rules import leaving
+from webhook._rules.leaving import DrainPhase, Timers
+from webhook._rules.messages import node_phrase
+from webhook._rules.reasons import LABEL_MARKS, Mark, is_excluded, taints_among
+from webhook._rules.text import counted, first_few
 
-_OUR_VALUES = (names.GATE_VALUE, names.DRAIN_VALUE, names.MANUAL_VALUE)
-
-
-class Outlook(IntEnum):
-    """What a Service's other nodes allow. A later one outranks an earlier."""
-
-    ENOUGH = 0  # enough are settled for its minimum
-    THIN = 1  # fewer than that, but at least one
-    PODS_MUST_MOVE = 2  # none, but its Pods can go to another node
-    ALONE = 3  # none, and nothing to wait for
-    HELP_IS_COMING = 4
-    SHORT = 5  # too few for a declared minimum, under `--enforce`
-
-    @property
-    def allows_exclusion(self) -> bool:
-        return self <= Outlook.THIN
-
-    @property
-    def waits(self) -> bool:
-        return not self.allows_exclusion and self is not Outlook.ALONE
-
-
-class Assessment(Struct, frozen=True, kw_only=True):
-    outlook: Outlook
-    # What makes it so. Unless the outlook is ENOUGH, this is a sentence that names a Service.
-    because: str = ""
-    serves: bool  # some Service would be served through the node
-    heeded: bool  # and the load balancer of some such Service follows the exclude label
-    moving: frozenset[Key] = frozenset()  # the Pods that must go before the node is excluded
+KEPT_IN_FOR = 300.0
+_SPOT_HOLD = 60.0  # half of the notice that a spot instance gets
+_AUTOSCALER_DELAY = 100.0  # it retries an eviction for two minutes, and then starts over
+_SHORTEST_SILENCE = 7.0  # kubectl retries every 5 s, and a retry must never start a new clock
+_STILL_EVICTING = 90.0  # the slowest drain tool retries in 20 s, and we store that every 30 s
+# The label comes within milliseconds as a rule. A leader that has just died is replaced in 20 s,
+# and one that has just started waits a delay for nodes to settle. If the label takes longer than
+# this and that delay, the fault is ours, and must not hold up a drain.
+_LABEL_PATIENCE = 45.0
+NOTHING_TO_DO = "nothing: the drain goes on by itself"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Drains:
-    snapshot: Snapshot
-    enforce: bool
-    settling: Settling | None  # without a history, every serving node counts as settled
+class Limits:
+    max_hold: float = 600.0
+    traffic_delay: float | None = None  # None leaves it to each Service's provider
+    enforce: bool = False
 
-    def assess(self, node: Node, *, patient: bool = True, excluding: Bits = 0) -> Assessment:
-        """`excluding` are nodes whose label of ours the snapshot does not show yet.
+    def delay_of(self, sets: Sets) -> float:
+        """The time that a Service's load balancer needs to stop, or start, using a node."""
+        if (own := sets.plan.traffic_delay) is not None:
+            return min(own, self.max_hold / 2)
+        return sets.plan.selection.delay if self.traffic_delay is None else self.traffic_delay
 
-        A node that is not `patient` waits for nothing, so its outlook is never one that waits.
+    def is_abandoned(self, timers: Timers, now: float) -> bool:
+        return now - timers.last_eviction > max(self.max_hold, _SHORTEST_SILENCE)
+
+
+class Outlook(IntEnum):
+    """What the other nodes allow a leaving one. If Services differ, the last one listed counts."""
+
+    ENOUGH_NODES = 0  # enough are settled for the minimum
+    BELOW_MINIMUM = 1  # fewer than that, but at least one
+    LABEL_PUT_OFF = 2  # enough, but the label must not be set just now
+    PODS_MUST_MOVE = 3  # none, until the Pods of a Local Service have gone to another node
+    STAYS_IN = 4  # none, and there is nothing to wait for
+    NODE_EXPECTED = 5  # too few, but another is on its way
+    MINIMUM_ENFORCED = 6  # too few for a declared minimum, under `--enforce`
+
+    @property
+    def allows_exclusion(self) -> bool:
+        return self <= Outlook.BELOW_MINIMUM
+
+    @property
+    def waits(self) -> bool:
+        return not self.allows_exclusion and self is not Outlook.STAYS_IN
+
+
+class Finding(NamedTuple):
+    outlook: Outlook
+    because: str = ""
+    waiting_for: str = ""
+    next: str = NOTHING_TO_DO
+
+
+class Wait(NamedTuple):
+    """Why an eviction is held."""
+
+    waiting_for: str  # follows "it waits for". It is stored on the Node, so it counts nothing down
+    next: str  # the safe next step
+    left: float  # the seconds until it ends at the latest
+    cost: str  # of going ahead at once
+
+
+class Ruling(NamedTuple):
+    wait: Wait | None = None
+    warnings: Sequence[str] = ()
+
+
+class Drain:
+    """One leaving node, judged against the snapshot as it is. `node` may be newer than that."""
+
+    def __init__(self, rules: "DrainRules", node: Node, timers: Timers, now: float) -> None:
+        self.node, self.timers = node, timers
+        self._rules, self._snapshot, self._now = rules, rules.snapshot, now
+        self._bit = self._snapshot.index.bit(node.name)
+        served = list(rules.served.through(self._bit))
+        following = [each for each in served if each.sets.follows_label]  # something to lose
+        self._unmoved = [each for each in served if not each.sets.follows_label]
+        self._down = [each for each in following if rules.is_down(each.sets)]  # no useless wait
+        self.services = [each for each in following if each not in self._down]
+
+        self.delay = max((rules.limits.delay_of(each.sets) for each in self.services), default=0.0)
+        if taints_among(node, [names.AUTOSCALER_TAINT]):
+            self.delay = min(self.delay, _AUTOSCALER_DELAY)
+        self.patience = rules.limits.max_hold  # for which it waits for other nodes and for Pods
+        if leaving.is_spot(node):
+            self.delay = min(self.delay, _SPOT_HOLD)
+            self.patience = min(self.patience, _SPOT_HOLD - self.delay)
+        # Only an eviction that is still being retried runs a clock out, so no timer excludes.
+        retried_for = timers.last_eviction - timers.started
+        unstoppable = leaving.is_unstoppable(node, now)
+        self.is_overdue = retried_for >= self.patience
+        self._patient = not (self.is_overdue or unstoppable)
+        self._enforced = retried_for < rules.limits.max_hold and not unstoppable
+
+        self._ahead, self._evicting_ahead, self._past_hold = self._other_drains()
+        self.moving: set[Key] = set()  # the Pods that must go before the node can be excluded
+        self.finding = self._judge_node()
+
+    @property
+    def time_left(self) -> float:
+        """The seconds after which nothing may be held any more."""
+        return self.timers.started + self.patience + self.delay - self._now
+
+    @property
+    def awaited(self) -> str | None:
+        """The node or the Pod that some eviction would have to wait for."""
+        if self.finding.outlook.waits and self.services:
+            return f"{self.finding.waiting_for}, since {self.finding.because}"
+        return next((wait.waiting_for for wait in self._last_pods.values()), None)
+
+    def rule(self, pod: Key | None, *, excluded_for: float, label_late_by: float) -> Ruling:
+        """On one eviction. The times are how long this replica has seen, or awaited, a label."""
+        finding, node = self.finding, self.node
+        warnings = self._warnings()
+        if self.time_left <= 0 or not leaving.can_wait(node, self._now):  # every hold ends
+            return Ruling(None, warnings)
+        if pod and pod in self._last_pods:
+            return Ruling(self._last_pods[pod])
+        if any(pod in self._pods_here(each) for each in self._down if each.sets.plan.local):
+            return Ruling(None, warnings)
+        if pod in self.moving and finding.outlook is Outlook.PODS_MUST_MOVE:
+            return Ruling(None, [f"{finding.because}, so it is down until they are ready again"])
+        if not self.services or finding.outlook is Outlook.STAYS_IN:
+            return Ruling(None, warnings)
+        cost = f"requests to {self._listed(self.services)}"
+        if finding.outlook.waits and (awaited := self.awaited):
+            return Ruling(Wait(awaited, finding.next, self._patience_left, cost))
+
+        if is_excluded(node):
+            left, awaited = self.delay - excluded_for, "load balancers to stop using it"
+        elif names.EXCLUDE_LABEL in node.labels:
+            return Ruling(None, [self._loses(f"its own {names.EXCLUDE_LABEL} label keeps it in")])
+        elif label_late_by > _LABEL_PATIENCE + self.delay:
+            return Ruling(None, [self._loses("nodeward has failed to take it out")])
+        else:
+            left, awaited = self.delay, "its exclude label, and for load balancers to follow"
+        if left <= 0 and is_excluded(node):
+            return Ruling(None, warnings)
+        return Ruling(Wait(awaited, NOTHING_TO_DO, min(left, self.time_left), cost), warnings)
+
+    @property
+    def _patience_left(self) -> float:
+        return self.timers.started + self.patience - self._now
+
+    def _other_drains(self) -> tuple[Bits, Bits, Bits]:
+        """The leaving nodes that go first, those of them that are evicting, and those past a hold.
+
+        Of drains that overlap, one must go first, or each would wait for the other. It may count
+        on the later ones only as long as we can hold them.
         """
-        index = self.snapshot.index
-        bit = index.bit(node.name)
-        going = bit | index.removing | index.marked[Mark.DELETING]
-        labelled = index.labelled.get(names.EXCLUDE_LABEL, {})
-        out_by_us = (excluding | sum(labelled.get(value, 0) for value in _OUR_VALUES)) & ~going
-        if is_excluded(node):  # two drains must not each wait for the other to end
-            out_by_us &= ~(excluding | labelled.get(names.DRAIN_VALUE, 0))
-        staying = ~(going | excluding | index.marked[Mark.EXCLUDE_LABEL])
+        snapshot, now = self._snapshot, self._now
+        place = not is_excluded(self.node), self.timers.started, self.node.name
+        ahead = evicting = past_hold = 0
+        for name in self._rules.history.leaving - {self.node.name}:
+            other, bit = snapshot.nodes[name], snapshot.index.bit(name)
+            timers = leaving.timers_of(other, now)
+            held = leaving.can_wait(other, now) and not leaving.is_spot(other)
+            held &= timers.last_eviction - timers.started < self._rules.limits.max_hold
+            if not held or (not is_excluded(other), timers.started, name) < place:
+                ahead |= bit
+                evicting |= bit if now - timers.last_eviction < _STILL_EVICTING else 0
+            elif (record := leaving.stored_record(other)) and record.phase is not DrainPhase.HELD:
+                past_hold |= bit
+        return ahead, evicting, past_hold
 
-        # Nobody can tell which nodes an unreadable Service has, so it gets the delay at least.
-        serves = heeded = bool(self.snapshot.unreadable)
-        outlook, because, moving = Outlook.ENOUGH, "", set()
-        if stranded := self._unreadable_and_only_here(bit, staying):
-            outlook, because = Outlook.ALONE, f"Service {stranded} has no Pod on another node"
-        for services, sets in self._served_through(bit):
-            serves, heeded = True, heeded or _heeds_label(sets)
-            found, why = self._outlook(node, services[0], sets, staying, out_by_us, patient)
-            if found is Outlook.PODS_MUST_MOVE:
-                endpoints = sets.backends.by_node.get(node.name, ())
-                moving |= {Key(services[0].namespace, each.pod) for each in endpoints}
-            if found > outlook or (found is outlook and why < because):
-                outlook, because = found, why
-        if outlook.allows_exclusion and not index.members & index.alive & ~(bit | excluding):
-            outlook, because = Outlook.ALONE, "no other node could take traffic"
-        return Assessment(
-            outlook=outlook, because=because, serves=serves, heeded=heeded, moving=frozenset(moving)
+    def _judge_node(self) -> Finding:
+        rules, index, node = self._rules, self._snapshot.index, self.node
+        if is_excluded(node) and node.excluded_by is not Owner.DRAIN:
+            return Finding(Outlook.ENOUGH_NODES)  # it is out whatever we wait for
+        pending = rules.being_excluded(but=node.name)
+        going = self._bit | index.removing | index.marked[Mark.DELETING]
+        out = self._ahead | self._past_hold | pending
+        staying = ~(going | out | index.marked[Mark.EXCLUDE_LABEL])
+        returning = (out | rules.excluded_by(*Owner)) & ~going
+        if is_excluded(node):  # two drains must not each wait for the other to end
+            returning &= ~(out | rules.excluded_by(Owner.DRAIN))
+        finding = max(
+            (self._judge_service(each, staying, returning) for each in self.services),
+            key=lambda each: each.outlook,
+            default=Finding(Outlook.ENOUGH_NODES),
+        )
+        if is_excluded(node) or not finding.outlook.allows_exclusion:
+            return finding
+
+        if not index.members & index.alive & ~(self._bit | pending):
+            return Finding(Outlook.STAYS_IN, "no other node could take traffic")
+        put_off = Outlook.LABEL_PUT_OFF if self._patient else Outlook.STAYS_IN
+        if 0 <= self._now - leaving.needed_at(node) < KEPT_IN_FOR:  # quiet
+            because = "a Service needed it back a moment ago"
+            return Finding(put_off, because, "the end of its five minutes in load balancers")
+        if key := rules.lost_to_a_resync():  # no outage
+            because = f"a resync of load balancers would drop the last nodes of Service {key}"
+            return Finding(put_off, because, "the cluster autoscaler to move its Pods")
+        return finding
+
+    def _judge_service(self, served: Served, staying: Bits, returning: Bits) -> Finding:
+        rules, (key, sets, _) = self._rules, served
+
+        def serving(nodes: Bits) -> int:
+            return sets.backends.serving(nodes, sets.backends.hosts).bit_count()
+
+        minimum, others = sets.plan.minimum, sets.targets & staying
+        settled = serving(others & rules.history.settled(key, sets, rules.limits.delay_of(sets)))
+        if settled >= minimum.nodes:
+            return Finding(Outlook.ENOUGH_NODES)
+        because = f"Service {key} has no other node"
+        if settled:
+            because = f"Service {key} has {counted(settled, 'other node')}"
+            because += f", below its minimum of {minimum.nodes}"
+        alive = rules.served.selected(sets.group) & sets.index.alive
+        movable = sets.plan.local and self._is_known_to_move(served, self.node)
+
+        if self._patient:
+            away = sets.backends.able(alive & returning)
+            missing = rules.history.missing_pods(key, sets) if sets.plan.local else 0
+            expected = serving(others | away) + missing
+            # Help that cannot reach the minimum is worth a wait only while there is no node at all.
+            if expected > settled and (expected >= minimum.nodes or not settled):
+                if serving(others) > settled:
+                    awaited = "another node to have served for the traffic delay", NOTHING_TO_DO
+                else:
+                    awaited = self._return_of(away) if away else _replacement_for(key)
+                return Finding(Outlook.NODE_EXPECTED, because, *awaited)
+        if rules.limits.enforce and minimum.declared and self._enforced:
+            outlook = Outlook.MINIMUM_ENFORCED if self._patient else Outlook.STAYS_IN
+            add = "add a replica" if movable else "add a node"
+            return Finding(outlook, because, "another node", f"{add}, or lower the minimum")
+        if settled:
+            return Finding(Outlook.BELOW_MINIMUM, because)
+        if self._patient and movable and alive & ~self._bit:
+            self.moving |= (pods := self._pods_here(served))
+            # A drain asks for all its evictions at once, but they reach us in any order.
+            just_begun = self._now - self.timers.started < self.delay
+            if just_begun or self.timers.asked.issuperset(map(str, pods)):
+                because += " until its Pods move"
+                return Finding(Outlook.PODS_MUST_MOVE, because, f"Pod {min(pods)} to move")
+        return Finding(Outlook.STAYS_IN, because)
+
+    def _return_of(self, nodes: Bits) -> tuple[str, str]:
+        """What is awaited and the next step. A node that was excluded by hand may be forgotten."""
+        by_hand = nodes & self._rules.excluded_by(Owner.MANUAL)
+        node = self._snapshot.nodes[min(self._snapshot.index.names(by_hand or nodes))]
+        if leaving.may_leave(node, self._snapshot.rules):
+            step = f"finish its maintenance, and run `kubectl uncordon {node.name}`"
+            step += f" and `nodeward include {node.name}`" if by_hand else ""
+        elif by_hand:
+            step = f"run `nodeward include {node.name}`"
+        else:
+            step = f"get {node_phrase(node.name)} healthy"
+        return f"{node_phrase(node.name)} to return", step
+
+    @cached_property
+    def _last_pods(self) -> Mapping[Key, Wait]:
+        """The Pods here that would leave a Service with none, while a replacement is on its way."""
+        snapshot, found = self._snapshot, {}
+        if self._patient and snapshot.index.available & ~self._bit:
+            for key in sorted(snapshot.hosted[self.node.name], reverse=True):
+                if pod := self._last_pod(Served(key, snapshot.sets(key), [key])):
+                    awaited, step = _replacement_for(key)
+                    awaited += f", since Pod {pod} would be its last"
+                    cost = f"every request to {key}"
+                    found[pod] = Wait(awaited, step, self._patience_left, cost)
+        return found
+
+    def _last_pod(self, served: Served) -> Key | None:
+        rules, (key, sets, _) = self._rules, served
+        hosts = sets.backends.hosts.any_working
+        if (
+            hosts & ~(self._bit | self._evicting_ahead)
+            or "" in sets.backends.by_node
+            or not (pods := self._pods_here(served))
+            or not (sets.plan.minimum.nodes and rules.served.is_live(sets))
+            or rules.is_down(sets)
+            or not all(
+                self._is_known_to_move(served, self._snapshot.nodes[name])
+                for name in sets.index.names(hosts)
+            )
+        ):
+            return None
+        others_go_first = len(pods) > 1 or hosts != self._bit
+        return max(pods) if others_go_first or rules.history.missing_pods(key, sets) else None
+
+    def _pods_here(self, served: Served) -> set[Key]:
+        endpoints = served.sets.backends.by_node.get(self.node.name, ())
+        return {Key(served.key.namespace, each.pod) for each in endpoints if each.working}
+
+    def _is_known_to_move(self, served: Served, node: Node) -> bool:
+        """A drain must not wait for Pods that it may never evict, such as a DaemonSet's."""
+        endpoints = served.sets.backends.by_node.get(node.name, ())
+        return (
+            bool(endpoints)
+            and all(each.pod for each in endpoints)
+            and DAEMON_SETS not in self._snapshot.facts.unreadable
+            and served.key not in self._snapshot.unreadable
+            and can_move(self._snapshot, served.key, node)
         )
 
-    def rescuer(self) -> tuple[str, Key] | None:
+    def _warnings(self) -> list[str]:
+        finding, warnings = self.finding, []
+        if finding.outlook is Outlook.STAYS_IN and self.services:
+            warnings.append(self._loses(f"{finding.because}, so the node stays in load balancers"))
+        elif finding.outlook is Outlook.BELOW_MINIMUM:
+            warnings.append(finding.because)
+        if self._unmoved:
+            lever = self._unmoved[0].sets.lever
+            listed = self._listed(self._unmoved)
+            warnings.append(
+                f"the exclude label does not move the traffic of {listed}; that takes {lever}"
+            )
+        return warnings
+
+    def _loses(self, why: str) -> str:
+        return f"{why}; {self._listed(self.services)} may lose requests"
+
+    def _listed(self, services: Sequence[Served]) -> str:
+        total = sum(len(each.alike) for each in services)
+        return first_few(sorted(str(each.key) for each in services), total, 40)
+
+
+def _replacement_for(service: Key) -> tuple[str, str]:
+    step = f"see why no new Pod is ready: `kubectl get pods -n {service.namespace}`"
+    return f"Service {service} to get a new Pod", step
+
+
+class DrainRules:
+    """What the drains of one cluster share."""
+
+    def __init__(self, snapshot: Snapshot, limits: Limits, history: ServingHistory) -> None:
+        self.snapshot, self.limits, self.history = snapshot, limits, history
+        self.served = ServedServices(snapshot)
+        # For each label that the leader has sent, the version of the Node that it builds on.
+        self.labels_sent: dict[str, str] = {}
+
+    def being_excluded(self, *, but: str) -> Bits:
+        """The nodes whose label of ours the snapshot does not show yet."""
+        nodes, bit = self.snapshot.nodes, self.snapshot.index.bit
+        sent = self.labels_sent.items()
+        return sum(bit(n) for n, version in sent if n != but and is_pending(nodes.get(n), version))
+
+    def excluded_by(self, *owners: Owner) -> Bits:
+        labelled = self.snapshot.index.labelled
+        values, by = labelled.get(names.EXCLUDE_LABEL, {}), labelled.get(names.EXCLUDED_BY, {})
+        earlier = sum(
+            values.get(value, 0) for value, who in EARLIER_VALUES.items() if who in owners
+        )
+        return earlier | (values.get("true", 0) & sum(by.get(owner, 0) for owner in owners))
+
+    def is_down(self, sets: Sets) -> bool:
+        """Whether no node serves a Service, and none would if we took the guard's labels off."""
+        nodes = sets.targets | self._restorable(sets)
+        return not sets.backends.serving(nodes, sets.backends.hosts)
+
+    def needed_node(self) -> tuple[str, Key] | None:
         """A node that the guard has excluded and that a Service now needs, and that Service.
 
         Of several, it is the one that would serve the most such Services.
         """
-        index = self.snapshot.index
-        excluded = index.labelled.get(names.EXCLUDE_LABEL, {}).get(names.DRAIN_VALUE, 0)
         votes: Counter[str] = Counter()
         examples: dict[str, Key] = {}
-        for services, sets in self._served_through(excluded):
-            if sets.plan.minimum.is_outage(sets.tally):
-                unlabelled = index.targets(sets.plan.selection.drops - LABEL_MARKS)
-                needed = sets.backends.able(self._selected(sets.group) & unlabelled & excluded)
-                for name in index.names(needed):
-                    votes[name] += len(services)
-                    examples.setdefault(name, services[0])
+        for key, sets, alike in self.served.through(self.excluded_by(Owner.DRAIN)):
+            if sets.follows_label and sets.plan.minimum.is_outage(sets.tally):
+                for name in sets.index.names(self._restorable(sets)):
+                    votes[name] += len(alike)
+                    examples.setdefault(name, key)
         best = min(votes, key=lambda name: (-votes[name], name), default=None)
         return (best, examples[best]) if best else None
 
-    def unheeding(self, nodes: Bits) -> list[Key]:
-        """The Services whose traffic comes to these nodes whatever their exclude label says."""
-        served = self._served_through(nodes)
-        return sorted(key for keys, sets in served if not _heeds_label(sets) for key in keys)
-
-    def _selected(self, group: FilterGroup) -> Bits:
-        """The nodes that a pool would pick, were it not for their exclude label."""
-        if names.EXCLUDE_LABEL not in group.keys:
-            return group.selected
-        return group.selected | self.snapshot.index.matching(
-            group.nodes.ignoring(names.EXCLUDE_LABEL)
-        )
-
-    def _unreadable_and_only_here(self, bit: Bits, staying: Bits) -> Key | None:
-        """Whatever its selectors say, a Local Service is served only by the hosts of its Pods."""
-        snapshot, index = self.snapshot, self.snapshot.index
-        for key in sorted(
-            key for key in snapshot.unreadable if snapshot.services[key].service.local
-        ):
-            endpoints = (each for one in snapshot.slices_of(key) for each in one.endpoints)
-            hosts = sum(map(index.bit, {each.node for each in endpoints if each.working}))
-            if hosts & index.alive & bit and not hosts & index.alive & staying:
+    def lost_to_a_resync(self) -> Key | None:
+        """A Service that has only nodes with the autoscaler's taint, which any resync drops."""
+        tainted = self.snapshot.index.marked[Mark.AUTOSCALER_TAINT]
+        for key, sets, _ in self.served.through(tainted):
+            serving = sets.serving.bits
+            if sets.plan.provider == "cloud" and serving and not serving & ~tainted:
                 return key
         return None
 
-    def _served_through(self, nodes: Bits) -> Iterator[tuple[Sequence[Key], Sets]]:
-        """Services that fare alike and that these nodes could serve, with the sets of the first."""
-        snapshot = self.snapshot
-        nodes &= snapshot.index.alive
-        for group in snapshot.groups:
-            if self._selected(group) & nodes:
-                for profile, services in group.by_profile.items():
-                    if profile.reachable:
-                        yield services, snapshot.sets(services[0])
-        for key in snapshot.local_on(snapshot.index.names(nodes)):
-            sets = snapshot.sets(key)
-            if sets.backends.able(self._selected(sets.group) & nodes):
-                yield [key], sets
-
-    def _outlook(
-        self, node: Node, key: Key, sets: Sets, staying: Bits, out_by_us: Bits, patient: bool
-    ) -> tuple[Outlook, str]:
-        def serving(nodes: Bits) -> int:
-            return sets.backends.serving(nodes, sets.backends.hosts).bit_count()
-
-        minimum, settling = sets.plan.minimum, self.settling
-        others = sets.targets & staying
-        settled = serving(others & settling.settled(key, sets) if settling else others)
-        if settled >= minimum.nodes:
-            return Outlook.ENOUGH, ""
-
-        has = f"Service {key} has {counted(settled, 'other settled node')}"
-        short = f"{has}, below its minimum of {minimum.nodes}"
-        alive = self._selected(sets.group) & sets.index.alive
-        movable = sets.plan.local and self._is_known_to_move(key, sets, node)
-        if patient:
-            arriving, returning = serving(others), serving(others | (alive & out_by_us))
-            expected = returning + (settling.missing_hosts(key) if settling else 0)
-            # Help that cannot reach the minimum is worth a wait only while there is no node at all.
-            if expected > settled and (expected >= minimum.nodes or not settled):
-                if arriving > settled:
-                    coming = "one that has only just begun to serve"
-                elif returning > settled:
-                    coming = "waits for an excluded one to return"
-                else:
-                    coming = "waits for a Pod to be replaced"
-                return Outlook.HELP_IS_COMING, f"{has}, and {coming}"
-            if self.enforce and minimum.declared:
-                return Outlook.SHORT, f"{short}: add {'a replica' if movable else 'a node'}"
-        if settled:
-            return Outlook.THIN, short
-        if patient and movable and alive & ~sets.index.bit(node.name):
-            return Outlook.PODS_MUST_MOVE, f"Service {key} has no other node until its Pods move"
-        return Outlook.ALONE, f"Service {key} has no other settled node"
-
-    def _is_known_to_move(self, key: Key, sets: Sets, node: Node) -> bool:
-        """A drain must not wait for Pods that it may never evict."""
-        endpoints = sets.backends.by_node.get(node.name, ())
-        return (
-            bool(endpoints)
-            and all(each.pod for each in endpoints)
-            and DAEMON_SETS not in self.snapshot.facts.unreadable
-            and can_move(self.snapshot, key, node)
-        )
-
-
-def _heeds_label(sets: Sets) -> bool:
-    """A selector on the label does too. That is how Cilium is made to follow it."""
-    drops = sets.plan.selection.drops
-    return not LABEL_MARKS.isdisjoint(drops) or names.EXCLUDE_LABEL in sets.group.keys
-
-
-def progress(snapshot: Snapshot, node: Node, *, enforce: bool) -> str | None:
-    """Where a node's guarded drain stands, as far as can be told without the server's memory."""
-    since = node.annotations.get(names.LEAVING_SINCE)
-    if since is None:
-        return None
-    leaving = f"leaving since {one_line(since, 40)}"
-    if not may_leave(node, snapshot.rules):
-        return f"{leaving}; it is back as soon as it is healthy"
-    found = Drains(snapshot=snapshot, enforce=enforce, settling=None).assess(node)
-    where = "out of" if is_excluded(node) else "still in"
-    if found.outlook.waits:
-        next_step = f"its evictions are held until --max-hold, since {found.because}"
-    elif is_excluded(node):
-        next_step = "its Pods may go once the traffic delay is over, and an uncordon brings it back"
-    elif found.outlook.allows_exclusion:
-        next_step = "it waits for the leader, or for other nodes to settle"
-    else:
-        next_step = f"it stays there and nothing is held, since {found.because}"
-    return f"{leaving}, and {where} load balancers; {next_step}"
+    def _restorable(self, sets: Sets) -> Bits:
+        """The nodes with the guard's label that would serve a Service without it."""
+        drops = sets.plan.selection.drops - LABEL_MARKS
+        if sets.plan.provider == "cloud":  # its controller does not register such a node again
+            drops |= {Mark.AUTOSCALER_TAINT}
+        nodes = self.served.selected(sets.group) & sets.index.targets(drops)
+        return sets.backends.able(nodes & self.excluded_by(Owner.DRAIN))

@@ -8,6 +8,7 @@ from webhook._features.guard.feature import DrainGuard
 from webhook._features.hash import Hash
 from webhook._features.ingress import StaleIngress
 from webhook._features.join_gate import JoinGate
+from webhook._features.label_migration import LabelMigration
 from webhook._features.probe import Probe
 from webhook._features.verdicts import Verdicts
 from webhook._features.warnings import Warnings
@@ -20,6 +21,7 @@ FEATURES: tuple[type[Feature], ...] = (
     StaleIngress,
     Events,
     JoinGate,
+    LabelMigration,
     Dns,
     Verdicts,
     Probe,

@@ -2,24 +2,20 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
-from http import HTTPStatus
 
 from webhook._admission.review import ADMIT, Decision, Review
 from webhook._admission.reviewer import Handler, Hook, Phase
 from webhook._features.declaration import Feature
 from webhook._kube.access import Need
-from webhook._kube.client import JSON_PATCH
-from webhook._kube.errors import ApiError
-from webhook._kube.patches import set_metadata
 from webhook._model import names
-from webhook._model.objects import Node
+from webhook._model.objects import Node, Owner
 from webhook._model.resources import NODES
 from webhook._model.times import parse_time
 from webhook._model.wire import NODE
 from webhook._rules.reasons import UNHEALTHY, is_healthy
 from webhook._runtime.cleanup import Cleaner
 from webhook._runtime.controller import Controller
-from webhook._runtime.exclude_label import Owner, release
+from webhook._runtime.exclude_label import admission_patch, write_owner
 from webhook._runtime.settings import Settings
 from webhook._runtime.workers import Metric, Readings, Worker
 
@@ -58,8 +54,7 @@ class JoinGate(Feature):
         node = NODE.read(review.request.object)
         if names.EXCLUDE_LABEL in node.labels or is_healthy(node, settings.rules):
             return ADMIT
-        label = {names.EXCLUDE_LABEL: Owner.GATE.value}
-        return Decision(patch=set_metadata("labels", node.labels, label))
+        return Decision(patch=admission_patch(node, Owner.GATE))
 
 
 class _GateController(Controller[str]):
@@ -81,12 +76,5 @@ class _GateController(Controller[str]):
             and not UNHEALTHY.isdisjoint(self.snapshot.node_reasons(node))
         ):
             return
-        path, patch = NODES.path(name=key), release(node.uid, Owner.GATE)
-        try:
-            if await self.writer.send(self.name, "PATCH", path, patch, JSON_PATCH):
-                log.info("released a node from the join gate", extra={"node": key})
-        except ApiError as error:
-            if error.status != HTTPStatus.UNPROCESSABLE_ENTITY:
-                raise
-            # Most likely a failed precondition, and the watch is about to show why.
-            self.queue.add_after(key, 10)
+        if await write_owner(self.writer, self.name, node, None):
+            log.info("released a node from the join gate", extra={"node": key})

@@ -4,6 +4,7 @@ from http import HTTPStatus
 
 import msgspec
 
+from webhook._engine.drains import Limits
 from webhook._kube.client import Client
 from webhook._kube.errors import ApiError, KubeError
 from webhook._model import names, resources
@@ -32,6 +33,12 @@ class Published(msgspec.Struct, frozen=True, kw_only=True):
     gate_joining_nodes: bool
     dry_run: bool
     dns: bool
+    delay_by_provider: bool = False  # no --traffic-delay was given
+
+    @property
+    def limits(self) -> Limits:
+        delay = None if self.delay_by_provider else self.traffic_delay
+        return Limits(max_hold=self.max_hold, traffic_delay=delay, enforce=self.enforce)
 
     def annotation(self) -> dict[str, str]:
         return {ANNOTATION: msgspec.json.encode(self, order="deterministic").decode()}

@@ -4,7 +4,8 @@ import asyncio
 import random
 import time
 from collections import deque
-from datetime import UTC, datetime
+
+from webhook._model.times import format_micro_time, format_time
 
 
 class Clock:
@@ -18,14 +19,11 @@ class Clock:
 
     def micro_time(self) -> str:
         """Now, with the six fractional digits that a Lease and an Event insist on."""
-        return self._formatted("%Y-%m-%dT%H:%M:%S.%fZ")
+        return format_micro_time(self.unix())
 
     def timestamp(self) -> str:
         """Now, in whole seconds, as Kubernetes writes every other time."""
-        return self._formatted("%Y-%m-%dT%H:%M:%SZ")
-
-    def _formatted(self, pattern: str) -> str:
-        return datetime.fromtimestamp(self.unix(), UTC).strftime(pattern)
+        return format_time(self.unix())
 
 
 class Backoff:

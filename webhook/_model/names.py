@@ -43,6 +43,11 @@ USER_ANNOTATIONS = (
 ALLOW_DISRUPTION = PREFIX + "allow-disruption"
 # Written by nodeward on a Node whose drain it guards.
 LEAVING_SINCE = PREFIX + "leaving-since"
+LAST_EVICTION = PREFIX + "last-eviction"
+MOVING_PODS = PREFIX + "moving-pods"
+NEEDED_AT = PREFIX + "needed-at"
+DRAIN = PREFIX + "drain"
+DRAIN_ANNOTATIONS = (LEAVING_SINCE, LAST_EVICTION, MOVING_PODS, NEEDED_AT, DRAIN)
 
 # external-dns changed its prefix in 0.22.
 EXTERNAL_DNS_HOSTNAMES = (
@@ -51,10 +56,7 @@ EXTERNAL_DNS_HOSTNAMES = (
 )
 
 EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
-# The values of that label when the join gate, the drain guard or `nodeward exclude` has set it.
-GATE_VALUE = NAME
-DRAIN_VALUE = "nodeward-drain"
-MANUAL_VALUE = "nodeward-manual"
+EXCLUDED_BY = PREFIX + "excluded-by"  # a label, which says that the exclude label is ours
 ZONE_LABEL = "topology.kubernetes.io/zone"
 SERVICE_NAME_LABEL = "kubernetes.io/service-name"
 

@@ -6,7 +6,7 @@ pauses short however large the cluster is.
 """
 
 from collections.abc import Mapping
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -35,6 +35,23 @@ class Taint(Struct, frozen=True, gc=False):
     key: str
     value: str = ""
     effect: str = ""
+
+
+class Owner(StrEnum):
+    """Which part of nodeward has set a node's exclude label."""
+
+    DRAIN = "drain"
+    MANUAL = "manual"
+    GATE = "join-gate"
+
+
+# Up to 0.2.0, the exclude label's own value said so.
+EARLIER_VALUES = {
+    "nodeward-drain": Owner.DRAIN,
+    "nodeward-manual": Owner.MANUAL,
+    "nodeward": Owner.GATE,
+}
+_OWNERS = {owner.value: owner for owner in Owner}
 
 
 class Node(Struct, frozen=True, gc=False):
@@ -68,8 +85,16 @@ class Node(Struct, frozen=True, gc=False):
         return self.internal_ips + self.external_ips
 
     @property
+    def excluded_by(self) -> Owner | None:
+        """None if it has no exclude label, or someone else's."""
+        value = self.labels.get(names.EXCLUDE_LABEL, "")
+        if value == "true":
+            return _OWNERS.get(self.labels.get(names.EXCLUDED_BY, ""))
+        return EARLIER_VALUES.get(value)
+
+    @property
     def gated(self) -> bool:
-        return self.labels.get(names.EXCLUDE_LABEL) == names.GATE_VALUE
+        return self.excluded_by is Owner.GATE
 
 
 class Stamp(NamedTuple):

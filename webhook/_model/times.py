@@ -23,6 +23,11 @@ def format_time(unix: float) -> str:
     return datetime.fromtimestamp(unix, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def format_micro_time(unix: float) -> str:
+    """With the six fractional digits that a Lease and an Event insist on."""
+    return datetime.fromtimestamp(unix, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|s|m|h)")
 _WHOLE = re.compile(f"(?:{_PART.pattern}){{1,4}}")

@@ -17,29 +17,37 @@ from webhook._kube.listing import fill
 from webhook._kube.published import Published, read_published
 from webhook._kube.timing import Clock
 from webhook._model import names
-from webhook._model.objects import Node
-from webhook._model.times import parse_time
+from webhook._model.objects import Node, Owner
 from webhook._ops import doctor_checks as health
 from webhook._ops.doctor_checks import Check, Status, unknown
 from webhook._ops.install import require_namespace
+from webhook._rules.leaving import DrainPhase, record_of
 from webhook._rules.overrides import allows_disruption, describe_override
-from webhook._rules.reasons import taints_among
-from webhook._rules.settings import UNSTOPPABLE_TAINTS, RuleSettings
+from webhook._rules.settings import RuleSettings
 from webhook._rules.text import one_line
 from webhook._tls.rotation import CaInjector
 
 _EXCLUDED_BY = {
-    names.DRAIN_VALUE: "out of load balancers for a drain, until it is schedulable and healthy",
-    names.MANUAL_VALUE: "out of load balancers until `nodeward include`",
+    Owner.DRAIN: "out of load balancers for a drain, until it is schedulable and healthy",
+    Owner.MANUAL: "out of load balancers until `nodeward include`",
 }
 
 
 class NodeState(StrEnum):
+    BLOCKED = "blocked"
+    ABANDONED = "abandoned"
     HELD = "held"
     LEAVING = "leaving"
     EXCLUDED = "excluded"
     GATED = "gated"
     OVERRIDDEN = "overridden"
+
+
+_STATES = {
+    DrainPhase.BLOCKED: NodeState.BLOCKED,
+    DrainPhase.ABANDONED: NodeState.ABANDONED,
+    DrainPhase.HELD: NodeState.HELD,
+}
 
 
 class NotableNode(NamedTuple):
@@ -49,29 +57,18 @@ class NotableNode(NamedTuple):
 
 
 def notable(node: Node, guard: Published | None, now: float) -> Iterator[NotableNode]:
-    """`guard` has the server's settings, if it is known to be guarding drains."""
+    """`guard` has the server's settings, if it is guarding drains. If not, records are stale."""
     if since := node.annotations.get(names.LEAVING_SINCE):
-        leaving = f"leaving since {one_line(since, 40)}"
-        if guard and _is_held(node, guard, now - (parse_time(since) or 0), now):
-            yield NotableNode(node.name, NodeState.HELD, f"{leaving}; its evictions have to wait")
+        if guard and (record := record_of(node, guard.rules)):
+            yield NotableNode(node.name, _STATES.get(record.phase, NodeState.LEAVING), str(record))
         else:
-            yield NotableNode(node.name, NodeState.LEAVING, leaving)
-    if words := _EXCLUDED_BY.get(node.labels.get(names.EXCLUDE_LABEL, "")):
-        yield NotableNode(node.name, NodeState.EXCLUDED, words)
+            yield NotableNode(node.name, NodeState.LEAVING, f"leaving since {one_line(since, 40)}")
+    if node.excluded_by in _EXCLUDED_BY:
+        yield NotableNode(node.name, NodeState.EXCLUDED, _EXCLUDED_BY[node.excluded_by])
     if node.gated:
         yield NotableNode(node.name, NodeState.GATED, "out of load balancers until it is healthy")
     if allows_disruption(node, now):
         yield NotableNode(node.name, NodeState.OVERRIDDEN, describe_override(node))
-
-
-def _is_held(node: Node, guard: Published, leaving_for: float, now: float) -> bool:
-    if not node.ready or allows_disruption(node, now) or taints_among(node, UNSTOPPABLE_TAINTS):
-        return False
-    label = node.labels.get(names.EXCLUDE_LABEL)
-    if label is None:
-        return leaving_for < guard.max_hold + guard.traffic_delay
-    # The label has no time of its own, but the guard sets it only after the node starts leaving.
-    return label == names.DRAIN_VALUE and leaving_for < guard.traffic_delay
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,23 @@
 """Taking a node out of load balancers by hand, and putting it back. No server is involved."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from webhook._engine.drains import Drains
+from webhook._engine.drains import Limits
 from webhook._engine.judgement import Change, Judgement
+from webhook._engine.served import Served, ServedServices
 from webhook._engine.snapshot import Snapshot
-from webhook._kube.client import MERGE_PATCH, Client
-from webhook._kube.errors import ConflictError
+from webhook._kube.client import Client
+from webhook._kube.published import Published
 from webhook._model import names
 from webhook._model.errors import InputError
-from webhook._model.objects import Key, Node
-from webhook._model.resources import NODES
-from webhook._model.wire import NODE
+from webhook._model.objects import Node, Owner
+from webhook._providers.interface import DEFAULT_DELAY
 from webhook._rules.messages import node_phrase
 from webhook._rules.reasons import has_false_exclude_label
 from webhook._rules.text import quoted
-from webhook._runtime.exclude_label import Owner
-
-_ATTEMPTS = 5  # a heartbeat may get in between the read and the write
+from webhook._runtime.exclude_label import set_owner
 
 
 def judge(snapshot: Snapshot, nodes: Mapping[str, Node]) -> Judgement:
@@ -29,48 +27,39 @@ def judge(snapshot: Snapshot, nodes: Mapping[str, Node]) -> Judgement:
             f"someone has set {names.EXCLUDE_LABEL} to false on {node_phrase(kept_in.name)}:"
             " remove that label first"
         )
-    label = {names.EXCLUDE_LABEL: names.MANUAL_VALUE}
+    label = {names.EXCLUDE_LABEL: "true"}
     after = {name: replace(node, labels={**node.labels, **label}) for name, node in nodes.items()}
     return Judgement(snapshot, Change(nodes, after))
 
 
-def unmoved_services(snapshot: Snapshot, nodes: Iterable[str]) -> Collection[Key]:
+def unmoved_services(snapshot: Snapshot, nodes: Iterable[str]) -> list[Served]:
     """The Services on these nodes whose load balancers ignore the label."""
-    drains = Drains(snapshot=snapshot, enforce=False, settling=None)
-    return drains.unheeding(sum(map(snapshot.index.bit, nodes)))
+    served = ServedServices(snapshot).through(sum(map(snapshot.index.bit, nodes)))
+    return [each for each in served if not each.sets.follows_label]
+
+
+def delay_for(snapshot: Snapshot, nodes: Iterable[str], server: Published | None) -> float:
+    """The longest delay of these nodes' Services, by the server's settings if there is one."""
+    limits = server.limits if server else Limits()
+    served = ServedServices(snapshot).through(sum(map(snapshot.index.bit, nodes)))
+    delays = (limits.delay_of(each.sets) for each in served if each.sets.follows_label)
+    # Something that nodeward cannot see may follow the label too.
+    return max(delays, default=server.traffic_delay if server else DEFAULT_DELAY)
 
 
 async def set_labels(
-    client: Client, nodes: Iterable[str], value: Owner | None, report: Callable[[str], None]
+    client: Client, nodes: Iterable[str], owner: Owner | None, report: Callable[[str], None]
 ) -> bool:
     """Set or remove our label on each node. Returns whether load balancers have work to do."""
     changed = False
     for name in nodes:
-        found = await set_label(client, name, value)
-        if found not in (None, *Owner):
-            label = f"{names.EXCLUDE_LABEL}={quoted(found or '')}"
+        found = await set_owner(client, name, owner)
+        if names.EXCLUDE_LABEL in found.labels and not found.excluded_by:
+            label = f"{names.EXCLUDE_LABEL}={quoted(found.labels[names.EXCLUDE_LABEL])}"
             report(f"node/{name} unchanged: its label {label} is not nodeward's")
-        elif value or found:
+        elif owner or found.excluded_by:
             changed = True
-            report(f"node/{name} {'excluded' if value else 'included'}")
+            report(f"node/{name} {'excluded' if owner else 'included'}")
         else:
             report(f"node/{name} unchanged: it was not excluded")
     return changed
-
-
-async def set_label(client: Client, name: str, value: Owner | None) -> str | None:
-    """Set or remove the exclude label, unless it is another's. Returns the value that it had."""
-    path = NODES.path(name=name)
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        node = NODE.read((await client.request("GET", path)).body)
-        found = node.labels.get(names.EXCLUDE_LABEL)
-        if found == value or found not in (None, *Owner):
-            break
-        metadata = {"resourceVersion": node.version, "labels": {names.EXCLUDE_LABEL: value}}
-        try:
-            await client.request("PATCH", path, {"metadata": metadata}, content_type=MERGE_PATCH)
-            break
-        except ConflictError:
-            if not attempts_left:
-                raise
-    return found

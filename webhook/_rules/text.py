@@ -1,5 +1,6 @@
 """Formats counts and lists, and escapes text that users wrote."""
 
+import math
 from collections.abc import Iterable
 
 
@@ -20,6 +21,12 @@ def quoted(text: str, limit: int = 48) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def span(seconds: float) -> str:
+    """Rounded up, and written as a flag takes it: `9m30s`."""
+    minutes, rest = divmod(max(math.ceil(seconds), 0), 60)
+    return f"{minutes}m{rest}s" if minutes else f"{rest}s"
 
 
 def first_few(items: Iterable[str], total: int, width: int) -> str:

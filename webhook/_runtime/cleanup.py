@@ -2,18 +2,18 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from webhook._kube.client import JSON_PATCH, MERGE_PATCH, Client, Query
+from webhook._kube.client import MERGE_PATCH, Client, Query
 from webhook._kube.errors import ApiError, NotFoundError
 from webhook._kube.listing import items
 from webhook._model import names
 from webhook._model.decoding import decoder
-from webhook._model.objects import Key
+from webhook._model.objects import Key, Owner
 from webhook._model.resources import NODES, Resource
-from webhook._model.wire import Metadata, WireObject
-from webhook._runtime.exclude_label import Owner, release
+from webhook._model.wire import NODE, Metadata, WireObject
+from webhook._runtime.exclude_label import set_owner
 
 _IN_FLIGHT = 8
 _decode = decoder(WireObject)
@@ -50,14 +50,20 @@ class Cleaner:
 
         async def work() -> None:
             for each in remaining:
-                await self._patch(resource, each.key, patch, MERGE_PATCH, "annotations removed")
+                with self._changing(resource, each.key, "annotations removed"):
+                    if not self.dry_run:
+                        path = resource.path(*each.key)
+                        await self.client.request("PATCH", path, patch, content_type=MERGE_PATCH)
 
         await asyncio.gather(*(work() for _ in range(_IN_FLIGHT)))
 
     async def release_nodes(self, owner: Owner) -> None:
-        outcome = f"{owner.name.lower()} label removed"
-        for node in await self.find(NODES, owner.selector):
-            await self._patch(NODES, node.key, release(node.uid, owner), JSON_PATCH, outcome)
+        listed = items(self.client, NODES.path(), {"labelSelector": names.EXCLUDE_LABEL})
+        for node in [NODE.read(item) async for item in listed]:
+            if node.excluded_by is owner:
+                with self._changing(NODES, node.key, f"{owner.name.lower()} label removed"):
+                    if not self.dry_run:
+                        await set_owner(self.client, node.name, None)
 
     async def delete(self, resource: Resource, key: Key, *, only_if_ours: bool = False) -> None:
         found = await self.client.find(resource.path(*key))
@@ -71,13 +77,10 @@ class Cleaner:
                 await self.client.request("DELETE", resource.path(*key))
         self._done(resource, key, "deleted")
 
-    async def _patch(
-        self, resource: Resource, key: Key, patch: object, content_type: str, outcome: str
-    ) -> None:
+    @contextlib.contextmanager
+    def _changing(self, resource: Resource, key: Key, outcome: str) -> Iterator[None]:
         try:
-            if not self.dry_run:
-                path = resource.path(*key)
-                await self.client.request("PATCH", path, patch, content_type=content_type)
+            yield
             self._done(resource, key, outcome)
         except NotFoundError:
             pass

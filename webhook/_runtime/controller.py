@@ -71,7 +71,7 @@ class Controller(Observer, WorkerPool[K]):
             await self.prepare()
             await super().run()
 
-    def uid_of(self, key: K) -> str:
+    def uid_of(self, key: K) -> str | None:
         return subject.uid if (subject := self.subject(key)) else ""
 
     def write_failed(self, key: K, error: KubeError, attempt: Attempt) -> None:

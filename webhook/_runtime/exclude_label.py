@@ -1,28 +1,70 @@
-"""Who owns the exclude label on a node. Its value says so, and nobody touches another's."""
+"""The one writer of the exclude label, for the guard, the join gate and the commands.
 
-from enum import StrEnum
+The label's value is `true`, since Calico heeds no other. `nodeward.io/excluded-by` says that it is
+ours, and both change in one write. Each write names the version of the Node that it builds on, so
+it never touches a label that someone else has set meanwhile.
+"""
 
-from webhook._kube.patches import pointer
+from collections.abc import Mapping
+
+from webhook._kube.client import MERGE_PATCH, Client
+from webhook._kube.errors import ConflictError
+from webhook._kube.patches import set_metadata
 from webhook._model import names
-from webhook._model.resources import Json
+from webhook._model.objects import Node, Owner
+from webhook._model.resources import NODES, Json
+from webhook._model.wire import NODE
+from webhook._runtime.writer import Writer
 
-_LABEL = pointer("labels", names.EXCLUDE_LABEL)
-
-
-class Owner(StrEnum):
-    GATE = names.GATE_VALUE
-    DRAIN = names.DRAIN_VALUE
-    MANUAL = names.MANUAL_VALUE
-
-    @property
-    def selector(self) -> str:
-        return f"{names.EXCLUDE_LABEL}={self}"
+_ATTEMPTS = 5  # a heartbeat may get in between the read and the write
 
 
-def release(uid: str, owner: Owner) -> list[Json]:
-    """A JSON Patch that removes the label, but only the owner's and only from that very node."""
-    return [
-        {"op": "test", "path": "/metadata/uid", "value": uid},
-        {"op": "test", "path": _LABEL, "value": owner.value},
-        {"op": "remove", "path": _LABEL},
-    ]
+def labels_for(node: Node, owner: Owner | None) -> dict[str, str | None]:
+    """The labels that exclude a node for `owner`, or with None put it back. None removes one."""
+    if names.EXCLUDE_LABEL in node.labels and node.excluded_by is None:
+        return {names.EXCLUDED_BY: None}  # the label is someone else's
+    return {names.EXCLUDE_LABEL: owner and "true", names.EXCLUDED_BY: owner}
+
+
+def has_labels_for(node: Node, owner: Owner | None) -> bool:
+    return all(node.labels.get(key) == value for key, value in labels_for(node, owner).items())
+
+
+def admission_patch(node: Node, owner: Owner) -> list[Json]:
+    """For a Node that is being created."""
+    return set_metadata("labels", node.labels, labels_for(node, owner))
+
+
+async def write_owner(
+    writer: Writer,
+    controller: str,
+    node: Node,
+    owner: Owner | None,
+    annotations: Mapping[str, str | None] | None = None,
+    *,
+    urgent: bool = False,
+) -> bool:
+    """For a controller, which works from its cache. False means a dry run."""
+    path, patch = NODES.path(name=node.name), _patch(node, owner, annotations or {})
+    return bool(await writer.send(controller, "PATCH", path, patch, MERGE_PATCH, urgent=urgent))
+
+
+async def set_owner(client: Client, name: str, owner: Owner | None) -> Node:
+    """For a command, which reads the Node afresh. Returns the Node as it was found."""
+    path = NODES.path(name=name)
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        node = NODE.read((await client.request("GET", path)).body)
+        if has_labels_for(node, owner):
+            break
+        try:
+            await client.request("PATCH", path, _patch(node, owner, {}), content_type=MERGE_PATCH)
+            break
+        except ConflictError:
+            if not attempts_left:
+                raise
+    return node
+
+
+def _patch(node: Node, owner: Owner | None, annotations: Mapping[str, str | None]) -> Json:
+    metadata = {"resourceVersion": node.version, "labels": labels_for(node, owner)}
+    return {"metadata": metadata | ({"annotations": annotations} if annotations else {})}

@@ -59,6 +59,8 @@ class EventReason(StrEnum):
     EXCLUSION_WAITING = "ExclusionWaiting"
     EXCLUSION_SKIPPED = "ExclusionSkipped"
     HOLD_EXPIRED = "HoldExpired"
+    DRAIN_BLOCKED = "DrainBlocked"
+    DRAIN_ABANDONED = "DrainAbandoned"
     WRITE_FAILED = "WriteFailed"
     WRITE_UNDONE = "WriteUndone"
 
@@ -72,6 +74,8 @@ _WARNINGS = {
     EventReason.DISRUPTION_OVERRIDDEN,
     EventReason.EXCLUSION_SKIPPED,
     EventReason.HOLD_EXPIRED,
+    EventReason.DRAIN_BLOCKED,
+    EventReason.DRAIN_ABANDONED,
     EventReason.WRITE_FAILED,
     EventReason.WRITE_UNDONE,
 }

@@ -46,7 +46,7 @@ class Settings:
     exempt_user: tuple[str, ...]
     exempt_group: tuple[str, ...]
     guard_drains: bool
-    traffic_delay: float
+    traffic_delay: float | None  # None leaves it to each Service's provider
     max_hold: float
     gate_joining_nodes: bool
     no_node_verdicts: bool

@@ -88,10 +88,12 @@ class WorkQueue(Generic[K]):
         self._active: set[K] = set()
         self._again: dict[K, bool] = {}  # active keys that were added again, and their lane
         self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._polled: set[K] = set()  # their timers are no sign of work
         self.changed = asyncio.Event()  # set it to make `take` look again
 
     def __len__(self) -> int:
-        return len(self._express) + len(self._bulk) + len(self._active) + len(self._timers)
+        delayed = len(self._timers) - len(self._polled)
+        return len(self._express) + len(self._bulk) + len(self._active) + delayed
 
     def add(self, keys: Iterable[K], *, express: bool = False) -> None:
         for key in keys:
@@ -106,11 +108,16 @@ class WorkQueue(Generic[K]):
 
     def add_after(self, key: K, delay: float, *, express: bool = False) -> None:
         def fire() -> None:
-            del self._timers[key]
+            self._cancel_timer(key)
             self.add([key], express=express)
 
         self._cancel_timer(key)
         self._timers[key] = asyncio.get_running_loop().call_later(delay, fire)
+
+    def poll_after(self, key: K, delay: float) -> None:
+        """Look at a key again, although there may be nothing to do for it."""
+        self.add_after(key, delay, express=True)
+        self._polled.add(key)
 
     async def take(self, allows: Callable[[str], bool] = lambda _: True) -> K:
         """The next key of a namespace that is allowed."""
@@ -135,6 +142,7 @@ class WorkQueue(Generic[K]):
             self._cancel_timer(key)
 
     def _cancel_timer(self, key: K) -> None:
+        self._polled.discard(key)
         if timer := self._timers.pop(key, None):
             timer.cancel()
 

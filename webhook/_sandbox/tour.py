@@ -9,6 +9,7 @@ from rich.console import Console
 
 from webhook._model import names
 from webhook._model.errors import NodewardError
+from webhook._model.objects import Owner
 from webhook._model.resources import NODES, SERVICES
 from webhook._sandbox import sample
 from webhook._sandbox.sandbox import Sandbox
@@ -114,8 +115,8 @@ def _events(namespace: str, name: str, reason: str) -> str:
 
 
 def _exclude_label(node: str) -> str:
-    label = names.EXCLUDE_LABEL.replace(".", r"\.")
-    columns = f"NAME:.metadata.name,EXCLUDE:'.metadata.labels.{label}'"
+    label, by = (key.replace(".", r"\.") for key in (names.EXCLUDE_LABEL, names.EXCLUDED_BY))
+    columns = f"NAME:.metadata.name,EXCLUDE:'.metadata.labels.{label}',BY:'.metadata.labels.{by}'"
     return f"kubectl get node {node} -o custom-columns={columns}"
 
 
@@ -130,11 +131,12 @@ def _guarded_drain(demo: _Demo) -> None:
     rehearsal = ("kubectl", "drain", "edge-3", "--dry-run=server")
     demo.sandbox.wait_for(
         "the other nodes to settle",
-        lambda: "being taken out" in demo.sandbox.plane.run(*rehearsal).stderr,
+        lambda: "for its exclude label" in demo.sandbox.plane.run(*rehearsal).stderr,
     )
     with demo.hashes({"shop/api": 2, "shop/web": 4, "shop/legacy": 4}):
         demo.run("kubectl drain edge-3", "keeps its Pods for now", "node/edge-3 drained")
-    demo.run(_exclude_label("edge-3"), names.DRAIN_VALUE)
+    demo.run(_exclude_label("edge-3"), "true", Owner.DRAIN)
+    demo.run_once_true("nodeward drains", "Drained")
     demo.say("An uncordon puts it back.")
     with demo.hashes({"shop/api": 3, "shop/web": 5, "shop/legacy": 5}):
         demo.run("kubectl uncordon edge-3", "uncordoned")
@@ -187,7 +189,7 @@ def _join(demo: _Demo) -> None:
     joining = sample.node("worker-3", 23, "general", "c", ready=False)
     with demo.hashes({}):
         demo.run("kubectl create -f -", "created", stdin=json.dumps(joining))
-        demo.run(_exclude_label("worker-3"), names.GATE_VALUE)
+        demo.run(_exclude_label("worker-3"), Owner.GATE)
     demo.say("There is no kubelet here, so the demo now reports the node Ready.")
     with demo.hashes({"shop/web": 5, "shop/legacy": 5}):
         ready = {"status": {"conditions": sample.ready_condition(True)}}

@@ -20,6 +20,7 @@ from webhook._model import names
 from webhook._model.kinds import KINDS, Kind
 from webhook._model.objects import Key, Node
 from webhook._model.resources import NODES
+from webhook._providers.interface import DEFAULT_DELAY
 from webhook._rules.reasons import is_healthy
 from webhook._runtime.context import Context
 from webhook._runtime.recorder import Recorder
@@ -114,7 +115,8 @@ def _published(settings: Settings) -> Published:
         rules=settings.rules,
         enforce=settings.enforce,
         guard_drains=settings.guard_drains,
-        traffic_delay=settings.traffic_delay,
+        traffic_delay=DEFAULT_DELAY if settings.traffic_delay is None else settings.traffic_delay,
+        delay_by_provider=settings.traffic_delay is None,
         max_hold=settings.max_hold,
         gate_joining_nodes=settings.gate_joining_nodes,
         dry_run=settings.dry_run,

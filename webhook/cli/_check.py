@@ -11,6 +11,8 @@ from webhook._model.names import ZONE_LABEL
 from webhook._model.objects import Key
 from webhook._ops.check import check_until_passing
 from webhook._ops.source import Source
+from webhook._rules.leaving import STUCK, record_of
+from webhook._rules.messages import node_phrase
 from webhook._rules.text import counted, first_few
 from webhook.cli._options import duration, option
 from webhook.cli._output import note, print_data, say, warn
@@ -68,6 +70,9 @@ def _limits(source: Source, snapshot: Snapshot, survive: tuple[str, ...]) -> Ite
         yield "the input has no Nodes, so only annotations were checked"
     elif source.files and not snapshot.slices:
         yield "the input has no EndpointSlices, so every Service is assumed to have a ready Pod"
+    for name, node in sorted(snapshot.nodes.items()):
+        if (record := record_of(node, snapshot.rules)) and record.phase in STUCK:
+            yield f"the drain of {node_phrase(name)} is {record}"
     if "zone" in survive and (unzoned := zones(snapshot).get(NO_ZONE)):
         nodes = first_few(sorted(unzoned), len(unzoned), 60)
         yield f"the nodes without {ZONE_LABEL} count as one zone, {NO_ZONE}: {nodes}"

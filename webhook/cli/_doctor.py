@@ -119,7 +119,8 @@ def _flags(published: "Published") -> Iterator[str]:
         if getattr(published, name):
             yield f"--{name.replace('_', '-')}"
     if published.guard_drains:
-        yield f"--traffic-delay={published.traffic_delay:g}s"
+        if not published.delay_by_provider:
+            yield f"--traffic-delay={published.traffic_delay:g}s"
         yield f"--max-hold={published.max_hold:g}s"
     for field, flag in RULE_FLAGS.items():
         value, default = getattr(published.rules, field), getattr(RuleSettings(), field)

@@ -3,16 +3,19 @@
 import math
 import sys
 import time
+from collections.abc import Collection
 
 import click
 
+from webhook._engine.snapshot import Snapshot
+from webhook._model.errors import NodewardError
+from webhook._model.objects import Owner
 from webhook._ops.source import Source, choose_nodes
 from webhook._rules.leaving import is_leaving
 from webhook._rules.messages import node_phrase
 from webhook._rules.selectors import Selector
 from webhook._rules.text import counted, first_few
-from webhook._runtime.exclude_label import Owner
-from webhook.cli._options import given, option, traffic_delay
+from webhook.cli._options import option, traffic_delay
 from webhook.cli._output import say, warn
 from webhook.cli._source import cluster_flags, node_arguments, node_names
 from webhook.cli._verdict import BREACH, show
@@ -27,7 +30,7 @@ def exclude(
     source: Source,
     words: tuple[str, ...],
     selector: Selector | None,
-    traffic_delay: float,
+    traffic_delay: float | None,
     force: bool,
 ) -> int:
     """Take nodes out of load balancers, and wait until traffic has moved.
@@ -48,11 +51,14 @@ def exclude(
             say("Nothing was changed. --force goes ahead anyway.")
             return BREACH
     source.run(lambda client: exclusion.set_labels(client, before, Owner.MANUAL, say))
-    if staying := exclusion.unmoved_services(snapshot, before):
-        listed = first_few(map(str, staying), len(staying), 200)
-        warn(f"the label does not move the traffic of {counted(len(staying), 'Service')}: {listed}")
+    by_lever: dict[str, list[str]] = {}
+    for each in exclusion.unmoved_services(snapshot, before):
+        by_lever.setdefault(each.sets.lever, []).extend(map(str, each.alike))
+    for lever, keys in sorted(by_lever.items()):
+        listed = f"{counted(len(keys), 'Service')}: {first_few(sorted(keys), len(keys), 200)}"
+        warn(f"the label does not move the traffic of {listed}; that takes {lever}")
     # Also when the label was there already: nothing says for how long it has been.
-    _wait_for_load_balancers(source, traffic_delay)
+    _wait_for_load_balancers(source, snapshot, before, traffic_delay)
     return 0
 
 
@@ -61,11 +67,12 @@ def exclude(
 @traffic_delay
 @cluster_flags
 def include(
-    source: Source, words: tuple[str, ...], selector: Selector | None, traffic_delay: float
+    source: Source, words: tuple[str, ...], selector: Selector | None, traffic_delay: float | None
 ) -> None:
     """Put nodes back into load balancers, and wait until traffic has moved.
 
-    It removes the exclude label only where nodeward has set it.
+    It removes the exclude label only where nodeward has set it. Exits 1 and changes nothing if a
+    node is still being drained.
     """
     from webhook._ops import exclusion  # the client is slow to import, and --help should not be
 
@@ -74,15 +81,21 @@ def include(
     nodes = choose_nodes(snapshot, wanted, selector)
     for node in nodes.values():
         if is_leaving(node, snapshot.rules):
-            warn(f"{node_phrase(node.name)} is still leaving, so the guard may exclude it again")
+            raise NodewardError(
+                f"{node_phrase(node.name)} is still being drained, so the guard would exclude it"
+                f" again: run `kubectl uncordon {node.name}`, or remove its removal taint"
+            )
     if source.run(lambda client: exclusion.set_labels(client, nodes, None, say)):
-        _wait_for_load_balancers(source, traffic_delay)
+        _wait_for_load_balancers(source, snapshot, nodes, traffic_delay)
 
 
-def _wait_for_load_balancers(source: Source, seconds: float) -> None:
-    """Unless the flag was given, the delay is the server's."""
-    if not given("--traffic-delay") and source.published:
-        seconds = source.published.traffic_delay
+def _wait_for_load_balancers(
+    source: Source, snapshot: Snapshot, nodes: Collection[str], seconds: float | None
+) -> None:
+    from webhook._ops.exclusion import delay_for
+
+    if seconds is None:
+        seconds = delay_for(snapshot, nodes, source.published)
     if not seconds:
         return
     steps = math.ceil(seconds)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 from msgspec.structs import replace
 
-from webhook._engine.drains import progress
 from webhook._engine.judgement import Change, Judgement
 from webhook._engine.provenance import Origin, origin
 from webhook._engine.snapshot import Snapshot
@@ -17,6 +16,7 @@ from webhook._model.names import ALLOW_DISRUPTION
 from webhook._model.objects import Key, Node
 from webhook._model.resources import NODES, Json
 from webhook._ops.source import Source, choose_nodes
+from webhook._rules.leaving import record_of
 from webhook._rules.messages import by_name, false_exclude_label
 from webhook._rules.overrides import allows_disruption, annotation_problems, describe_override
 from webhook._rules.reasons import Reason, describe, has_false_exclude_label
@@ -80,10 +80,7 @@ def _explain_nodes(
     snapshot = source.load(whole_cluster=True)
     nodes = choose_nodes(snapshot, names, None).values()
     stored = _read_whole(source, [node for node in nodes if snapshot.node_reasons(node)])
-    enforce = bool(source.published and source.published.enforce)
-    reports = (
-        _NodeReport(snapshot, node, stored.get(node.name), listed, enforce) for node in nodes
-    )
+    reports = (_NodeReport(snapshot, node, stored.get(node.name), listed) for node in nodes)
     if output in ("json", "yaml"):
         items = [report.data() for report in reports]
         print_data(items[0] if len(names) == 1 else {"items": items}, output)
@@ -113,7 +110,7 @@ class _NodeReport:
     """Why one node is or is not eligible, and which Services depend on it."""
 
     def __init__(
-        self, snapshot: Snapshot, node: Node, stored: Json | None, listed: Selector, enforce: bool
+        self, snapshot: Snapshot, node: Node, stored: Json | None, listed: Selector
     ) -> None:
         def effects(new: Node | None) -> _Effects:
             found = by_name(Judgement(snapshot, Change.of_node(node, new)).effects)
@@ -135,7 +132,7 @@ class _NodeReport:
             reason: origin(reason, stored, snapshot.rules) if stored else Origin()
             for reason in snapshot.node_reasons(node)
         }
-        self._drain = progress(snapshot, node, enforce=enforce)
+        self._drain = str(record) if (record := record_of(node, snapshot.rules)) else None
         self._overridden = allows_disruption(node, now)
         self._notes = [false_exclude_label(node.name)] if has_false_exclude_label(node) else []
         self._notes += annotation_problems(node, now)

@@ -15,6 +15,7 @@ COMMANDS = {
     "serve": "_serve",
     **dict.fromkeys(("register", "uninstall", "certs"), "_install"),
     **{name: f"_{name}" for name in ("doctor", "status", "explain", "simulate", "plan", "check")},
+    "drains": "_drains",
     **dict.fromkeys(("exclude", "include"), "_exclude"),
     **dict.fromkeys(("demo", "sandbox"), "_sandbox"),
 }

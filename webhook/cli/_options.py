@@ -130,8 +130,8 @@ guard_drains = option(
 traffic_delay = option(
     "--traffic-delay",
     type=duration(at_most="1h"),
-    default="30s",
-    help="How long load balancers take to follow the exclude label.",
+    help="How long load balancers take to follow the exclude label. Without it, 2m for an AWS NLB"
+    " and 30s for others.",
 )
 
 

@@ -63,7 +63,7 @@ spec:
               "dns-max-targets" (list (toString (int .Values.dns.maxTargets)) "100")
               "dns-min-ttl" (list (printf "%ds" (int .Values.dns.minTTL)) "0s")
               "provider" (list (.Values.provider | default "") "")
-              "traffic-delay" (list (dig "trafficDelay" "30s" $guard) "30s")
+              "traffic-delay" (list (dig "trafficDelay" "" $guard) "")
               "max-hold" (list (dig "maxHold" "10m" $guard) "10m")
             }}
             {{- if ne (first $pair) (last $pair) }}

@@ -8,7 +8,10 @@ metadata:
 rules:
   - apiGroups: [""] # the review of an eviction names the Pod, but not its node
     resources: [pods]
-    verbs: [get]
+    verbs: [get, list]
+  - apiGroups: [policy] # to name the budget that blocks a drain
+    resources: [poddisruptionbudgets]
+    verbs: [list]
   - apiGroups: [""] # to mark a node as leaving, and take it out of load balancers
     resources: [nodes]
     verbs: [get, patch]

@@ -63,7 +63,8 @@ webhooks:
           || (has(object.metadata.labels) ? object.metadata.labels : {})
           != (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {})
           || (has(object.metadata.annotations) && object.metadata.annotations.exists(key,
-          key.startsWith('nodeward.io/') && key != 'nodeward.io/leaving-since'
+          key.startsWith('nodeward.io/') && !(key.substring(12)
+          in ['leaving-since', 'last-eviction', 'moving-pods', 'needed-at', 'drain'])
           && !(has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations
           && oldObject.metadata.annotations[key] == object.metadata.annotations[key])))
     {{- end }}

@@ -105,6 +105,26 @@ spec:
       expr: max by (node) (nodeward_guard_held_seconds) > 300
       labels:
         severity: warning
+    - alert: NodewardDrainBlocked
+      annotations:
+        description: Run nodeward drains to see which budget, and for which Pod.
+        runbook_url: docs/alerts.md#nodewarddrainblocked
+        summary: A PodDisruptionBudget blocks the drain of node {{ $labels.node }}.
+      expr: max by (node) (nodeward_drain_seconds{phase="Blocked"})
+      for: 10m
+      labels:
+        severity: warning
+    - alert: NodewardDrainAbandoned
+      annotations:
+        description: Drain it again, or uncordon it. Until then it may be out of load
+          balancers.
+        runbook_url: docs/alerts.md#nodewarddrainabandoned
+        summary: The drain of node {{ $labels.node }} has stopped, with Pods left on
+          it.
+      expr: max by (node) (nodeward_drain_seconds{phase="Abandoned"})
+      for: 5m
+      labels:
+        severity: warning
     - alert: NodewardNodeExcludedLong
       annotations:
         description: Run nodeward explain node/{{ $labels.node }}.

@@ -10,9 +10,8 @@ from webhook._features.budget.review import Budget
 from webhook._features.declaration import Feature
 from webhook._kube.access import Need, own_object
 from webhook._model import names
-from webhook._model.objects import Key, Node
+from webhook._model.objects import Key, Node, Owner
 from webhook._model.resources import CONFIG_MAPS, NODES
-from webhook._rules import leaving
 from webhook._rules.reasons import taints_among
 from webhook._rules.text import one_line
 from webhook._runtime.cleanup import Cleaner
@@ -55,7 +54,7 @@ class Enforcement(Feature):
     def _without_drain_steps(self, old: Node, new: Node) -> Node:
         """The new node, less a cordon, a removal taint or the guard's label that it gains."""
         labels = new.labels
-        if leaving.has_drain_label(new) and names.LEAVING_SINCE in new.annotations:
+        if new.excluded_by is Owner.DRAIN and names.LEAVING_SINCE in new.annotations:
             labels = {key: value for key, value in labels.items() if key != names.EXCLUDE_LABEL}
             labels |= {
                 key: value for key, value in old.labels.items() if key == names.EXCLUDE_LABEL

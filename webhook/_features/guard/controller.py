@@ -1,232 +1,230 @@
-"""The leader's half of the guard: it takes leaving nodes out of load balancers, and puts them back.
+"""The leader's controller that excludes leaving nodes, and puts them back.
 
 It decides for one node at a time, and counts a label from the moment that it sends the write. So
 drains that race cannot take a Service's last node between them.
 """
 
-import asyncio
-import contextlib
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
-from webhook._engine.drains import Assessment, Outlook
-from webhook._engine.nodes import Bits
-from webhook._engine.snapshot import Observer
-from webhook._features.guard.drain_state import Departures
-from webhook._kube.client import MERGE_PATCH
-from webhook._kube.errors import ApiError, ConflictError, KubeError, NotFoundError
-from webhook._kube.timing import Backoff, Breather
+from webhook._engine.drains import Drain, Outlook
+from webhook._features.guard.drain_state import DrainState
+from webhook._kube.errors import ApiError
 from webhook._model import names
-from webhook._model.objects import Node, is_pending
-from webhook._model.resources import NODES
+from webhook._model.objects import Key, Node, Owner, is_pending
+from webhook._model.times import format_micro_time
 from webhook._rules import leaving
-from webhook._rules.reasons import taints_among
+from webhook._rules.reasons import is_healthy, taints_among
 from webhook._runtime.context import Context
+from webhook._runtime.controller import Controller
+from webhook._runtime.exclude_label import write_owner
 from webhook._runtime.recorder import EventReason
-from webhook._runtime.workers import QUEUE_DEPTH, Readings
-from webhook._runtime.writer import (
-    Attempt,
-    Failures,
-    NotLeaderError,
-    PostponedError,
-    current_attempt,
-)
+from webhook._runtime.writer import PostponedError
 
 log = logging.getLogger(__name__)
 
-# While a node is leaving, nodes settle and holds run out with no event to say so.
-_TICK = 0.5
-_ASSESSMENTS_A_SECOND = 20  # of nodes that are waiting, however many there are
+_NEEDED_NODES = ""  # the key of the look for a Service that has lost its other nodes
+_POLL = 0.5  # nodes settle with no event to say so
+_POLLS_A_SECOND = 20  # of nodes that are waiting, however many there are
 # The autoscaler taints a batch of nodes within moments, and any resync of a cloud load balancer
 # drops all that have its taint. So the first is not excluded before the rest can have been seen.
 _AUTOSCALER_BATCH = 1.0
+_EXPIRY_IS_NEWS_FOR = 60.0
 
 
 @dataclass
 class _Progress:
-    began: float
-    # The version that our last write built on, while the watch has yet to show what came of it.
-    written_on: str | None = None
-    excluding: bool = False  # that write sets the label
-    not_before: float = 0.0
-    backoff: Backoff = field(default_factory=lambda: Backoff(1, 60))
-    told: Outlook | None = None
-    reassess_at: float = 0.0
-    was_patient: bool = False  # this leader has seen it before --max-hold
-    expired: bool = False
+    seen: float  # when this leader first had to do with the node
+    written_on: str | None = None  # the version that our last write built on
+    reported: Outlook | None = None  # in an Event
+    expired: float | None = None  # the start of the drain whose limit has been reported
+    needed_by: Key | None = None
+    ended_override: str | None = None
+    back_since: float | None = None
 
 
-class Excluder(Observer):
-    """With the guard off it gets no `departures`, and only removes what the guard has left."""
+class ExclusionController(Controller[str]):
+    """With the guard off it gets no `state`, and only removes what the guard has left."""
 
     name = "guard"
+    workers = 8
 
-    def __init__(self, context: Context, departures: Departures | None) -> None:
-        self._context, self._snapshot, self._departures = context, context.snapshot, departures
-        self._nodes: dict[str, _Progress] = {}  # oldest first, which is the order of their turns
-        self._woken = asyncio.Event()
-        self._busy = True
+    def __init__(self, context: Context, state: DrainState | None) -> None:
+        super().__init__(context)
+        self._state, self._clock = state, context.clock
+        self._progress: dict[str, _Progress] = {}
 
-    def readings(self) -> Readings:
-        return {QUEUE_DEPTH: {self.name: self._busy or self._woken.is_set()}}
+    def everything(self) -> Collection[str]:
+        nodes = filter(self._is_ours, self.snapshot.nodes.values())
+        oldest_first = sorted(nodes, key=lambda n: n.annotations.get(names.LEAVING_SINCE, ""))
+        return [_NEEDED_NODES, *(node.name for node in oldest_first)]
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
         if old and not (new and new.uid == old.uid):
-            self._nodes.pop(old.name, None)
-        if new and self._concerns_us(new):
-            progress = self._nodes.setdefault(new.name, _Progress(self._context.clock.monotonic()))
-            progress.reassess_at = 0
-        if self._nodes:
-            self._woken.set()
+            self._forget(old.name)
+        elif old and new and self._state and self._is_uncordon(old, new):
+            override = old.annotations.get(names.ALLOW_DISRUPTION)
+            self._progress_of(new).ended_override = override
+        if new and (self._is_ours(new) or new.name in self._progress):
+            self.wake([new.name])
+        if self._progress:
+            self.wake([_NEEDED_NODES])
 
-    def failed(self, error: Exception) -> None:
-        self._context.errors[self.name] += 1
-        log.error("observing a change failed", exc_info=error, extra={"controller": self.name})
+    async def reconcile(self, key: str) -> None:
+        if key == _NEEDED_NODES:
+            return self._look_for_needed_node()
+        if (node := self.snapshot.nodes.get(key)) is None:
+            return None
+        progress, state = self._progress_of(node), self._state
+        if progress.written_on and is_pending(node, progress.written_on):
+            return self.queue.poll_after(key, _POLL)
+        if state and progress.needed_by and await self._put_back_if_needed(node, state):
+            return None
+        if state is None or not leaving.may_leave(node, self.snapshot.rules):
+            return await self._end_drain(node)
+        if names.LEAVING_SINCE in node.annotations or self._leaves_at_once(node):
+            return await self._exclude(node, state)
+        return None
 
-    async def run(self) -> None:
-        nodes = self._snapshot.nodes.values()
-        for node in sorted(nodes, key=lambda node: node.annotations.get(names.LEAVING_SINCE, "")):
-            self.node_changed(None, node)
-        breathe = Breather()
-        with self._snapshot.observed_by(self):
-            while True:
-                self._busy = True
-                self._woken.clear()
-                await self._rescue()
-                for name in list(self._nodes):
-                    await self._advance(name)
-                    await breathe()
-                self._busy = False
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_TICK if self._nodes else None):
-                        await self._woken.wait()
-
-    def _concerns_us(self, node: Node) -> bool:
-        tainted = self._departures and leaving.leaves_at_once(node, self._snapshot.rules)
-        return bool(tainted) or leaving.bears_traces(node)
-
-    def _is_unseen(self, name: str) -> bool:
-        written_on = self._nodes[name].written_on
-        return written_on is not None and is_pending(self._snapshot.nodes.get(name), written_on)
-
-    def _is_ready_for(self, name: str) -> bool:
-        """Whether a node can take its next step. An unanswered write is sent again in time."""
-        progress = self._nodes.get(name)
-        if progress is None or self._context.clock.monotonic() < progress.not_before:
-            return False
-        return bool(progress.not_before) or not self._is_unseen(name)
-
-    async def _rescue(self) -> None:
-        """Put one node back if a Service has lost all others. The next pass sees what that did."""
-        if self._departures is None or not self._nodes:
-            return
-        found = self._departures.drains.rescuer()
-        if found and self._is_ready_for(found[0]):
-            node = self._snapshot.nodes[found[0]]
-            if await self._write(node, label=None):
-                note = f"Back in load balancers: Service {found[1]} has no other serving node"
-                self._tell(node, EventReason.NODE_INCLUDED, note)
-
-    async def _advance(self, name: str) -> None:
-        if not self._is_ready_for(name):
-            return
-        node, rules = self._snapshot.nodes[name], self._snapshot.rules
-        if not self._concerns_us(node):
-            del self._nodes[name]
-        elif self._departures is None or leaving.is_back(node, rules):
-            await self._finish(node)
-        elif leaving.is_leaving(node, rules) or leaving.leaves_at_once(node, rules):
-            await self._exclude(node, self._departures)
-
-    async def _finish(self, node: Node) -> None:
-        labelled = leaving.has_drain_label(node)
-        label = None if labelled else node.labels.get(names.EXCLUDE_LABEL)
-        if await self._write(node, label=label, over=True) and labelled:
-            why = "it is schedulable and healthy" if self._departures else "the guard is off"
-            self._tell(node, EventReason.NODE_INCLUDED, f"Back in load balancers: {why}")
-
-    async def _exclude(self, node: Node, departures: Departures) -> None:
-        progress, label = self._nodes[node.name], node.labels.get(names.EXCLUDE_LABEL)
-        unstoppable = leaving.is_unstoppable(node, self._context.clock.unix())
-        patient = departures.patience(node) > 0
-        progress.was_patient |= patient
-        # A node that was excluded long before this leader came is just a drained one.
-        if not (patient or progress.expired or unstoppable) and (progress.was_patient or not label):
-            progress.expired, progress.reassess_at = True, 0
-            if (found := self._assess(node, departures, patient=True)).outlook.waits:
-                note = f"Its drain goes on after --max-hold, although {found.because}"
-                self._tell(node, EventReason.HOLD_EXPIRED, note)
-
-        now = self._context.clock.monotonic()
-        if taints_among(node, [names.AUTOSCALER_TAINT]):
-            progress.reassess_at = max(progress.reassess_at, progress.began + _AUTOSCALER_BATCH)
-        if label is None and now >= progress.reassess_at:
-            found = self._assess(node, departures, patient=patient and not unstoppable)
-            if found.outlook.allows_exclusion:
-                if await self._write(node, label=names.DRAIN_VALUE):
-                    progress.told = None
-                    although = f", although {found.because}" if found.because else ""
-                    note = f"Taken out of load balancers for its drain{although}"
-                    self._tell(node, EventReason.NODE_EXCLUDED, note)
-                return
-            progress.reassess_at = now + len(self._nodes) / _ASSESSMENTS_A_SECOND
-            if found.outlook is not progress.told:
-                progress.told, waits = found.outlook, found.outlook.waits
-                reason = EventReason.EXCLUSION_WAITING if waits else EventReason.EXCLUSION_SKIPPED
-                self._tell(node, reason, f"Stays in load balancers: {found.because}")
-        if names.LEAVING_SINCE not in node.annotations:
-            await self._write(node, label=label)
-
-    def _assess(self, node: Node, departures: Departures, *, patient: bool) -> Assessment:
-        index = self._snapshot.index
-        excluding: Bits = sum(
-            index.bit(name)
-            for name, progress in self._nodes.items()
-            if progress.excluding and name != node.name and self._is_unseen(name)
+    def _is_ours(self, node: Node) -> bool:
+        return (
+            node.excluded_by is Owner.DRAIN
+            or any(key in node.annotations for key in names.DRAIN_ANNOTATIONS)
+            or self._leaves_at_once(node)
         )
-        return departures.drains.assess(node, patient=patient, excluding=excluding)
 
-    async def _write(self, node: Node, *, label: str | None, over: bool = False) -> bool:
-        """Give a node this exclude label, and the annotation unless its drain is `over`."""
-        progress, clock = self._nodes[node.name], self._context.clock
-        since = None if over else node.annotations.get(names.LEAVING_SINCE, clock.timestamp())
-        metadata = {
-            "resourceVersion": node.version,  # so that we never touch a label that we have not seen
-            "labels": {names.EXCLUDE_LABEL: label},
-            "annotations": {names.LEAVING_SINCE: since},
-        }
-        current_attempt.set(Attempt(node.uid, Failures(), lambda: None))
-        progress.written_on, progress.not_before = node.version, 0.0
-        progress.excluding = label == names.DRAIN_VALUE
+    def _leaves_at_once(self, node: Node) -> bool:
+        return self._state is not None and leaving.leaves_at_once(node, self.snapshot.rules)
+
+    def _is_uncordon(self, old: Node, new: Node) -> bool:
+        rules = self.snapshot.rules
+        return leaving.may_leave(old, rules) and not leaving.may_leave(new, rules)
+
+    def _progress_of(self, node: Node) -> _Progress:
+        return self._progress.setdefault(node.name, _Progress(self._clock.monotonic()))
+
+    def _forget(self, name: str) -> None:
+        self._progress.pop(name, None)
+        if self._state:
+            self._state.rules.labels_sent.pop(name, None)
+
+    async def _exclude(self, node: Node, state: DrainState) -> None:
+        progress, start = self._progress_of(node), {}
+        self._report_expiry(node, state, progress)
+        if names.LEAVING_SINCE not in node.annotations:
+            start[names.LEAVING_SINCE] = format_micro_time(self._clock.unix())
+        if names.EXCLUDE_LABEL not in node.labels:
+            self.queue.poll_after(node.name, max(_POLL, len(self._progress) / _POLLS_A_SECOND))
+            in_batch = self._clock.monotonic() - progress.seen < _AUTOSCALER_BATCH
+            if not (in_batch and taints_among(node, [names.AUTOSCALER_TAINT])):
+                drain = state.judge(node)
+                self._report_outlook(drain, progress)
+                if drain.finding.outlook.allows_exclusion:
+                    return await self._set_label(drain, state, start)
+        if start:
+            await self._write(node, node.excluded_by, start)
+        return None
+
+    async def _set_label(
+        self, drain: Drain, state: DrainState, annotations: Mapping[str, str]
+    ) -> None:
+        node, sent, because = drain.node, state.rules.labels_sent, drain.finding.because
+        sent[node.name] = node.version
         try:
-            if await self._context.writer.send(
-                self.name,
-                "PATCH",
-                NODES.path(name=node.name),
-                {"metadata": metadata},
-                MERGE_PATCH,
-                urgent=True,
-            ):
-                progress.backoff.reset()
-                if over:
-                    progress.told, progress.expired, progress.was_patient = None, False, False
-                return True
-            progress.excluding = False  # a dry run
-        except PostponedError as postponed:
-            progress.written_on, progress.excluding = None, False
-            if reverter := postponed.reverter:
-                note = reverter.describe(self.name)
-                self._context.recorder.record(node, EventReason.WRITE_UNDONE, note)
-            return False
-        except (ConflictError, NotFoundError):
-            return False  # the watch is about to show why
-        except (KubeError, NotLeaderError) as error:
+            if not await self._write(node, Owner.DRAIN, annotations):
+                sent.pop(node.name, None)
+                return
+        except (ApiError, PostponedError) as error:
             # Unless it was refused outright, the write may have been stored all the same.
-            progress.excluding &= not isinstance(error, ApiError) or error.overload
-            log.warning("write failed; retrying", extra={"node": node.name, "error": error})
-        progress.not_before = clock.monotonic() + progress.backoff.delay()
-        return False
+            if not (isinstance(error, ApiError) and error.overload):
+                sent.pop(node.name, None)
+            raise
+        note = "Taken out of load balancers for its drain" + (because and f", although {because}")
+        self._record(node, EventReason.NODE_EXCLUDED, note)
 
-    def _tell(self, node: Node, reason: EventReason, note: str) -> None:
+    def _report_expiry(self, node: Node, state: DrainState, progress: _Progress) -> None:
+        timers = leaving.timers_of(node, now := self._clock.unix())
+        if progress.expired == timers.started or timers.last_eviction == timers.started:
+            return
+        if (drain := state.judge(node)).is_overdue:
+            progress.expired = timers.started
+            # A drain that ran out long before this leader came has been reported already.
+            recent = now < timers.started + drain.patience + _EXPIRY_IS_NEWS_FOR
+            patient = state.judge(node, timers._replace(last_eviction=timers.started))
+            if recent and (awaited := patient.awaited):
+                note = f"Its hold has reached its limit, and it no longer waits for {awaited}"
+                self._record(node, EventReason.HOLD_EXPIRED, note)
+
+    def _report_outlook(self, drain: Drain, progress: _Progress) -> None:
+        before, (outlook, because, *_) = progress.reported, drain.finding
+        progress.reported = outlook
+        if outlook is not before and not outlook.allows_exclusion:
+            waits = EventReason.EXCLUSION_WAITING
+            reason = waits if outlook.waits else EventReason.EXCLUSION_SKIPPED
+            self._record(drain.node, reason, f"Stays in load balancers: {because}")
+
+    def _look_for_needed_node(self) -> None:
+        """One node at a time: the next look sees what its return has done."""
+        if self._state and (rules := self._state.rules).excluded_by(Owner.DRAIN):
+            self.queue.poll_after(_NEEDED_NODES, _POLL)
+            if needed := rules.needed_node():
+                name, service = needed
+                self._progress_of(self.snapshot.nodes[name]).needed_by = service
+                self.wake([name])
+
+    async def _put_back_if_needed(self, node: Node, state: DrainState) -> bool:
+        progress = self._progress_of(node)
+        name, progress.needed_by = state.rules.needed_node() or (None, None)
+        if name != node.name:
+            progress.needed_by = None
+            return False
+        if await self._write(node, None, {names.NEEDED_AT: self._clock.timestamp()}):
+            note = f"Back in load balancers: Service {progress.needed_by} has no other serving node"
+            self._record(node, EventReason.NODE_INCLUDED, note)
+        return True
+
+    async def _end_drain(self, node: Node) -> None:
+        """The clock and an override end at the uncordon. The label stays until it is healthy."""
+        progress, owner = self._progress_of(node), node.excluded_by
+        ended = [key for key in names.DRAIN_ANNOTATIONS if key in node.annotations]
+        if (override := node.annotations.get(names.ALLOW_DISRUPTION)) and self._state:
+            was_drained = names.LEAVING_SINCE in ended
+            if was_drained or override == progress.ended_override:
+                ended.append(names.ALLOW_DISRUPTION)
+        returns = owner is Owner.DRAIN and self._may_return(node, progress)
+        if not (ended or returns):
+            if owner is not Owner.DRAIN:
+                self._forget(node.name)
+        elif await self._write(node, None if returns else owner, dict.fromkeys(ended)):
+            progress.ended_override = progress.reported = None
+            if returns:
+                why = "it is schedulable and healthy" if self._state else "the guard is off"
+                self._record(node, EventReason.NODE_INCLUDED, f"Back in load balancers: {why}")
+
+    def _may_return(self, node: Node, progress: _Progress) -> bool:
+        if self._state is None:
+            return True
+        if not is_healthy(node, self.snapshot.rules):
+            return False
+        now = self._clock.monotonic()
+        progress.back_since = progress.back_since or now
+        # Its return starts a resync too.
+        patient = now - progress.back_since < self._state.limits.max_hold
+        if patient and self._state.rules.lost_to_a_resync():
+            self.queue.poll_after(node.name, _POLL)
+            return False
+        return True
+
+    async def _write(
+        self, node: Node, owner: Owner | None, annotations: Mapping[str, str | None]
+    ) -> bool:
+        progress = self._progress_of(node)
+        stored = await write_owner(self.writer, self.name, node, owner, annotations, urgent=True)
+        # A dry run changes nothing, so it must not log the same write at every poll.
+        progress.written_on = node.version
+        return stored
+
+    def _record(self, node: Node, reason: EventReason, note: str) -> None:
         log.info("guarding a drain", extra={"node": node.name, "reason": reason, "note": note})
-        self._context.recorder.record(node, reason, note)
+        self.recorder.record(node, reason, note)

@@ -4,25 +4,27 @@ from collections.abc import Iterable, Mapping
 
 from webhook._admission.reviewer import Handler, Hook, Phase
 from webhook._features.declaration import Feature
-from webhook._features.guard.controller import Excluder
-from webhook._features.guard.drain_state import EXCLUDED, HELD, Departures
-from webhook._features.guard.evictions import Guard
+from webhook._features.guard.controller import ExclusionController
+from webhook._features.guard.drain_state import DRAINS, EXCLUDED, HELD, DrainState
+from webhook._features.guard.evictions import EvictionHandler
+from webhook._features.guard.records import RecordController
 from webhook._kube.access import Need
 from webhook._model import names
+from webhook._model.objects import Owner
 from webhook._model.resources import NODES, PODS
+from webhook._model.workloads import BUDGETS
 from webhook._runtime.cleanup import Cleaner
 from webhook._runtime.context import Context
-from webhook._runtime.exclude_label import Owner
 from webhook._runtime.settings import Settings
 from webhook._runtime.workers import Worker
 
 
 class DrainGuard(Feature):
-    metrics = (HELD, EXCLUDED)
+    metrics = (DRAINS, HELD, EXCLUDED)
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._departures = Departures(context) if context.settings.guard_drains else None
+        self._state = DrainState(context) if context.settings.guard_drains else None
         context.errors.update(guard=0)
 
     @staticmethod
@@ -31,21 +33,25 @@ class DrainGuard(Feature):
         if settings.guard_drains:
             yield Need("get", NODES)
             yield Need("get", PODS)
+            yield Need("list", PODS, optional=True)
+            yield Need("list", BUDGETS, optional=True)
 
     def handlers(self) -> Mapping[Hook, Handler]:
-        if not self._departures:
+        if not self._state:
             return {}
         evictions = Hook(Phase.VALIDATE, "pods/eviction", ("CREATE",))
-        return {evictions: Guard(self.context, self._departures).review}
+        return {evictions: EvictionHandler(self.context, self._state).review}
 
     def workers(self) -> Iterable[Worker]:
-        return [self._departures] if self._departures else []
+        return [self._state] if self._state else []
 
     def controllers(self) -> Iterable[Worker]:
-        return [Excluder(self.context, self._departures)]
+        yield ExclusionController(self.context, self._state)
+        if self._state:
+            yield RecordController(self.context, self._state)
 
     @staticmethod
     async def clean_up(cleaner: Cleaner) -> None:
         await cleaner.release_nodes(Owner.DRAIN)
         await cleaner.release_nodes(Owner.MANUAL)
-        await cleaner.remove_annotations(NODES, [names.LEAVING_SINCE])
+        await cleaner.remove_annotations(NODES, names.DRAIN_ANNOTATIONS)

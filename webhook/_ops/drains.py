@@ -1,0 +1,40 @@
+"""`nodeward drains`: reads the record of each drain from the Nodes."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from webhook._engine.provenance import origin
+from webhook._kube.client import Client
+from webhook._kube.errors import KubeError
+from webhook._kube.listing import items
+from webhook._kube.published import find_published
+from webhook._model.decoding import decoder
+from webhook._model.resources import NODES, Json
+from webhook._model.wire import NODE
+from webhook._rules.leaving import DrainRecord, record_of
+from webhook._rules.reasons import Reason
+from webhook._rules.settings import RuleSettings
+
+_decode_whole = decoder(Json)
+
+
+async def read_drains(client: Client, warn: Callable[[str], None]) -> dict[str, DrainRecord]:
+    """By node. It needs only the right to list Nodes."""
+    rules = RuleSettings()
+    try:
+        if (server := await find_published(client)) and server.guard_drains:
+            rules = server.rules
+        else:
+            warn("no server is guarding drains, so only exclusions by hand are up to date")
+    except KubeError as error:
+        warn(f"cannot tell whether a server is guarding drains: {error}")
+    records = {}
+    async for item in items(client, NODES.path()):
+        node = NODE.read(item)
+        if record := record_of(node, rules):
+            if record.since is None:
+                since = origin(Reason.EXCLUDED_BY_LABEL, _decode_whole(item), rules).since
+                record = msgspec.structs.replace(record, since=since)
+            records[node.name] = record
+    return dict(sorted(records.items()))
