@@ -49,6 +49,11 @@ NEEDED_AT = PREFIX + "needed-at"
 DRAIN = PREFIX + "drain"
 DRAIN_ANNOTATIONS = (LEAVING_SINCE, LAST_EVICTION, MOVING_PODS, NEEDED_AT, DRAIN)
 
+# The label and the annotation of a released Pod. The label keeps the value of its TEMPLATE_HASH.
+RELEASED = PREFIX + "released"
+RELEASE = PREFIX + "release"
+TEMPLATE_HASH = "pod-template-hash"
+
 # external-dns changed its prefix in 0.22.
 EXTERNAL_DNS_HOSTNAMES = (
     "external-dns.alpha.kubernetes.io/hostname",

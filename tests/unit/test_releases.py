@@ -1,0 +1,79 @@
+"""Which Pods can be released. `tests/cluster` has releases on real controllers."""
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support.objects import endpoint_slice, pod_name, service, snapshot_of
+from webhook._engine import releases
+from webhook._model.objects import Expression, Key, Service
+from webhook._model.workloads import (
+    DEPLOYMENTS,
+    REPLICA_SETS,
+    Budget,
+    Controller,
+    Pod,
+    PodSelector,
+    Workload,
+)
+
+HASH, WEB = "pod-template-hash", Key("shop", "web")
+POD = Pod(WEB, labels={HASH: "a"}, controller=Controller("apps/v1", "ReplicaSet", "web-a", "1"))
+REPLICA_SET = Workload(
+    REPLICA_SETS, WEB, "1", controller=Controller("apps/v1", "Deployment", "web", "2")
+)
+DEPLOYMENT = Workload(DEPLOYMENTS, WEB, "2", surges=True)
+ROLLOUT = Controller("argoproj.io/v1alpha1", "Rollout", "web", "2")
+BY_HASH = PodSelector(expressions=(Expression(HASH, "Exists"),))
+
+
+def why_not(pod=POD, replica_set=REPLICA_SET, deployment=DEPLOYMENT, services=(), budgets=()):
+    return releases.why_not_releasable(pod, replica_set, deployment, services, budgets)
+
+
+def test_the_pod_of_a_deployment_that_surges_can_be_released():
+    assert why_not(services=[Service(WEB)], budgets=[Budget(WEB, PodSelector())]) is None
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"pod": replace(POD, controller=None)}, "no controller"),
+        (
+            {"pod": replace(POD, controller=Controller("apps/v1", "StatefulSet", "a"))},
+            "StatefulSet",
+        ),
+        ({"pod": replace(POD, claims_volume=True)}, "claims a volume"),
+        ({"pod": replace(POD, labels={})}, "not a Deployment's"),
+        ({"replica_set": None}, "ReplicaSet is gone"),
+        ({"replica_set": replace(REPLICA_SET, uid="3")}, "ReplicaSet is gone"),
+        ({"replica_set": replace(REPLICA_SET, controller=ROLLOUT)}, "not a Deployment's"),
+        ({"replica_set": replace(REPLICA_SET, replicas=0)}, "scaled to 0"),
+        ({"deployment": replace(DEPLOYMENT, uid="3")}, "Deployment is gone"),
+        ({"deployment": replace(DEPLOYMENT, deleting=True)}, "being deleted"),
+        ({"deployment": replace(DEPLOYMENT, surges=False)}, "Recreate"),
+        ({"services": [Service(WEB, pod_selector={HASH: "a"})]}, "Service shop/web selects it"),
+        ({"budgets": [Budget(WEB, BY_HASH)]}, "Budget shop/web selects it"),
+        ({"budgets": [Budget(WEB)] * 2}, "two PodDisruptionBudgets"),
+    ],
+)
+def test_any_other_is_left_alone_for_a_reason(change, words):
+    assert words in why_not(**change)
+
+
+@pytest.mark.parametrize(("leaving", "expected"), [({"n1"}, None), ({"n1", "n2"}, WEB)])
+def test_a_pod_on_a_leaving_node_is_no_survivor(leaving, expected):
+    snapshot = snapshot_of(service("web", "ClusterIP"), endpoint_slice("web", "n1", "n2"))
+    services = releases.services_of(snapshot, Key("shop", pod_name("web", "n1")))
+    assert releases.left_without_pods(snapshot, services, leaving) == expected
+
+
+def test_an_ignored_service_and_one_in_another_namespace_have_no_say():
+    snapshot = snapshot_of(service("web", ignore="true"), endpoint_slice("web", "n1"))
+    for namespace in ("shop", "other"):
+        assert releases.services_of(snapshot, Key(namespace, pod_name("web", "n1"))) == []
+
+
+@pytest.mark.parametrize("text", ["", "{}", "[" * 100_000], ids=len)
+def test_an_unreadable_record_is_none(text):
+    pod = Pod(WEB, labels={"nodeward.io/released": "a"}, annotations={"nodeward.io/release": text})
+    assert releases.release_of(pod) is None
