@@ -52,6 +52,9 @@ guard:
   enabled: false
   trafficDelay: "" # how long your load balancers need to drop a node; 2m for an AWS NLB, else 30s
   maxHold: 10m # how long a drain may wait for other nodes to take over
+  # Replaces a Service's last Pod before evicting it, and gives new Pods a preStop sleep. It needs
+  # the right to patch every Pod: see docs/protect-pods.md.
+  protectPods: false
 
 # Keeps a new node out of load balancers until it is healthy: see docs/join-gate.md.
 joinGate:

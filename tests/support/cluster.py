@@ -42,12 +42,17 @@ class Cluster:
 
     # nodeward
 
-    def register(self, port, guard=False):
+    def register(self, port, guard=False, protect_pods=False):
         async def apply():
             async with connect(str(self.plane.kubeconfig), None) as client:
                 url = f"https://127.0.0.1:{port}"
                 await register(
-                    client, url=url, namespace=SYSTEM, guard=guard, report=lambda _: None
+                    client,
+                    url=url,
+                    namespace=SYSTEM,
+                    guard=guard,
+                    protect_pods=protect_pods,
+                    report=lambda _: None,
                 )
 
         asyncio.run(apply())
@@ -75,7 +80,11 @@ class Cluster:
         """A new, registered server in place of any other."""
         self.stop_servers()
         ports = free_ports()
-        self.register(ports["webhook"], guard="--guard-drains" in flags)
+        self.register(
+            ports["webhook"],
+            guard="--guard-drains" in flags,
+            protect_pods="--protect-pods" in flags,
+        )
         return self.launch(*flags, ports=ports, through=through)
 
     def serve(self, *flags, through=None):

@@ -29,12 +29,13 @@ _MANIFESTS = [
     ("components/dns/rbac", "dns-rbac", "--set=dns.domains={example.com}"),
     ("components/grafana/dashboard", "grafana", "--set=grafana.enabled=true"),
     ("components/guard/rbac", "guard-rbac", "--set=guard.enabled=true"),
+    ("components/protect-pods/rbac", "protect-pods-rbac", "--set=guard.protectPods=true"),
 ]
 _HELM_LABELS = r"(?m)^ +(app\.kubernetes\.io/(instance|managed-by)|helm\.sh/chart): .*\n"
 
-_GUARD_PATCH = """\
+_HOOK_PATCH = """\
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
+kind: {}WebhookConfiguration
 metadata:
   name: nodeward
 webhooks:
@@ -43,7 +44,8 @@ webhooks:
 
 def generated():
     manifests = {target: _render(*source) for target, *source in _MANIFESTS}
-    manifests["components/guard/webhook"] = _guard_patch()
+    manifests["components/guard/webhook"] = _hook_patch("Validating", "evictions")
+    manifests["components/protect-pods/webhook"] = _hook_patch("Mutating", "pods")
     files = {ROOT / "docs/flags.md": _flags()}
     for target, text in manifests.items():
         files[ROOT / f"manifests/{target}.yaml"] = f"# {_NOTICE.format('the chart')}\n{text}\n"
@@ -61,11 +63,11 @@ def _render(template, *flags):
     return re.sub(r"\n+---", "\n---", text).rstrip()
 
 
-def _guard_patch():
-    """A strategic merge patch that adds the one hook which the guard needs."""
-    text = _render("webhooks", "--set=guard.enabled=true")
-    hook = re.search(r"(?m)^  - name: evictions\.nodeward\.io(\n    .*)+", text)
-    return _GUARD_PATCH + hook[0]
+def _hook_patch(phase, name):
+    """A strategic merge patch that adds the one hook which a component needs."""
+    text = _render("webhooks", "--set=guard.enabled=true,guard.protectPods=true")
+    hook = re.search(rf"(?m)^  - name: {name}\.nodeward\.io(\n    .*)+", text)
+    return _HOOK_PATCH.format(phase) + hook[0]
 
 
 def _flags():

@@ -45,6 +45,6 @@ def docker_works():
     return docker and subprocess.run([docker, "info"], capture_output=True).returncode == 0
 
 
-def helm_template(*flags, namespace="nodeward-system", version="1.28.0"):
+def helm_template(*flags, namespace="nodeward-system", version="1.30.0"):
     fixed = [f"--namespace={namespace}", f"--kube-version={version}"]
     return output_of(tool("helm"), "template", "nodeward", CHART, *fixed, *flags)

@@ -15,7 +15,10 @@ from webhook._ops.preflight import needs
 from webhook._runtime.controller import Controller
 from webhook._runtime.workers import run_all
 
-EVERYTHING = "enforce.enabled=true,guard.enabled=true,joinGate.enabled=true,dns.domains={a.io}"
+EVERYTHING = (
+    "enforce.enabled=true,guard.enabled=true,joinGate.enabled=true,dns.domains={a.io},"
+    "guard.protectPods=true"
+)
 
 
 def rendered(values):

@@ -25,7 +25,8 @@ from webhook.cli._serve import serve
 
 EVERYTHING = (
     "--set=certificates.mode=cert-manager,dns.domains={a.io},grafana.enabled=true,"
-    "guard.enabled=true,networkPolicy.enabled=true,prometheus.enabled=true"
+    "guard.enabled=true,networkPolicy.enabled=true,prometheus.enabled=true,"
+    "guard.protectPods=true"
 )
 
 
@@ -170,6 +171,7 @@ def test_guard_provider_and_dns_values_become_flags():
     flags = {
         "guard.enabled=true": "--guard-drains",
         "guard.trafficDelay=1m": "--traffic-delay=1m",
+        "guard.protectPods=true": "--protect-pods",
         "guard.maxHold=5m": "--max-hold=5m",
         "provider=metallb": "--provider=metallb",
         "dns.minTTL=60": "--dns-min-ttl=60s",

@@ -9,6 +9,7 @@ from webhook._features.hash import Hash
 from webhook._features.ingress import StaleIngress
 from webhook._features.join_gate import JoinGate
 from webhook._features.label_migration import LabelMigration
+from webhook._features.pre_stop import PreStop
 from webhook._features.probe import Probe
 from webhook._features.verdicts import Verdicts
 from webhook._features.warnings import Warnings
@@ -21,6 +22,7 @@ FEATURES: tuple[type[Feature], ...] = (
     StaleIngress,
     Events,
     JoinGate,
+    PreStop,
     LabelMigration,
     Dns,
     Verdicts,

@@ -1,6 +1,7 @@
-"""Asking whether a kind exists, and whether RBAC allows what we will need."""
+"""Asks the API server for its version, whether a kind exists, and what RBAC allows."""
 
 import asyncio
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -41,6 +42,12 @@ async def require_access(client: Client, needs: Iterable[Need]) -> None:
             f"RBAC does not allow nodeward to {first_few(missing, len(missing), 120)}:"
             " apply the shipped roles, or run `nodeward register`"
         )
+
+
+async def server_version(client: Client, *, timeout: float = 15) -> tuple[int, ...]:
+    """Such as (1, 34)."""
+    version = (await client.request("GET", "/version", timeout=timeout)).json()["gitVersion"]
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 async def is_defined(client: Client, resource: Resource) -> bool:

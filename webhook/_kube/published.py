@@ -33,6 +33,7 @@ class Published(msgspec.Struct, frozen=True, kw_only=True):
     gate_joining_nodes: bool
     dry_run: bool
     dns: bool
+    protect_pods: bool = False
     delay_by_provider: bool = False  # no --traffic-delay was given
 
     @property

@@ -39,6 +39,9 @@ USER_ANNOTATIONS = (
     DNS_TTL,
 )
 
+# Written by users on a Pod or a Namespace, as a label or an annotation.
+PROTECT = PREFIX + "protect"
+
 # Written by users on a Node.
 ALLOW_DISRUPTION = PREFIX + "allow-disruption"
 # Written by nodeward on a Node whose drain it guards.

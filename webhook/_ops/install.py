@@ -9,6 +9,8 @@ from pathlib import Path
 import yaml
 
 from webhook._features.catalog import FEATURES
+from webhook._features.pre_stop import PODS_WEBHOOK, SLEEP_SINCE
+from webhook._kube.access import server_version
 from webhook._kube.client import APPLY_PATCH, Client
 from webhook._kube.lease import LEASE_DURATION, RETRY_PERIOD
 from webhook._kube.published import installed_namespace
@@ -45,11 +47,16 @@ _LEASES = (names.NAME, names.DRY_RUN_LEASE)
 
 
 async def register(
-    client: Client, *, url: str, namespace: str, guard: bool, report: Callable[[str], None]
+    client: Client,
+    *,
+    url: str,
+    namespace: str,
+    guard: bool,
+    protect_pods: bool = False,
+    report: Callable[[str], None],
 ) -> None:
-    version = (await client.request("GET", "/version")).json()["gitVersion"]
-    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
-    for resource, manifest in shipped(namespace, guard=guard):
+    release = await server_version(client)
+    for resource, manifest in shipped(namespace, guard=guard, protect_pods=protect_pods):
         metadata = manifest["metadata"]
         path = resource.path(metadata.get("namespace", ""), metadata["name"])
         if resource is resources.NAMESPACES:
@@ -60,6 +67,8 @@ async def register(
         else:
             # This is how `uninstall` tells our RBAC from Helm's.
             metadata["labels"][names.MANAGED_BY_LABEL] = names.NAME
+        if release < SLEEP_SINCE and "webhooks" in manifest:
+            manifest["webhooks"] = [h for h in manifest["webhooks"] if h["name"] != PODS_WEBHOOK]
         for hook in manifest.get("webhooks", ()):
             route = hook["clientConfig"]["service"]["path"]
             # With no caBundle key, one that the server has injected survives the apply.
@@ -72,14 +81,17 @@ async def register(
         report(f"{resource.kind.lower()}/{metadata['name']} applied")
 
 
-def shipped(namespace: str, *, guard: bool) -> Iterator[tuple[Resource, Json]]:
+def shipped(
+    namespace: str, *, guard: bool, protect_pods: bool = False
+) -> Iterator[tuple[Resource, Json]]:
     """What `register` applies, in order."""
-    if guard:
-        [guard_hooks] = _read("components/guard/webhook.yaml", namespace)
-    for name in (*_FILES, *["components/guard/rbac.yaml"] * guard):
+    components = ["guard"] * guard + ["protect-pods"] * protect_pods
+    patches = [_read(f"components/{each}/webhook.yaml", namespace)[0] for each in components]
+    for name in (*_FILES, *(f"components/{each}/rbac.yaml" for each in components)):
         for manifest in _read(name, namespace):
-            if guard and manifest["kind"] == guard_hooks["kind"]:
-                manifest["webhooks"] += guard_hooks["webhooks"]
+            for patch in patches:
+                if manifest["kind"] == patch["kind"]:
+                    manifest["webhooks"] += patch["webhooks"]
             yield _KINDS[manifest["kind"]], manifest
 
 
@@ -110,7 +122,7 @@ async def uninstall(cleaner: Cleaner, clock: Clock) -> None:
     await cleaner.delete(resources.SECRETS, Key(namespace, names.TLS_SECRET))
     for lease in _LEASES:
         await cleaner.delete(resources.LEASES, Key(namespace, lease))
-    for resource, manifest in shipped(namespace, guard=True):
+    for resource, manifest in shipped(namespace, guard=True, protect_pods=True):
         if resource in (resources.SERVICE_ACCOUNTS, *resources.RBAC):
             key = Key(manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"])
             await cleaner.delete(resource, key, only_if_ours=True)  # and not Helm's

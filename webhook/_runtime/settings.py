@@ -46,6 +46,7 @@ class Settings:
     exempt_user: tuple[str, ...]
     exempt_group: tuple[str, ...]
     guard_drains: bool
+    protect_pods: bool
     traffic_delay: float | None  # None leaves it to each Service's provider
     max_hold: float
     gate_joining_nodes: bool

@@ -86,8 +86,9 @@ def is_reviewed(plane: ControlPlane) -> bool:
 
 def _start_nodeward(plane: ControlPlane, flags: Sequence[str]) -> Process:
     address = f"{LOOPBACK}:{free_port()}"
-    guard = [flag for flag in flags if flag == "--guard-drains"]  # it has a webhook of its own
-    registered = plane.run("nodeward", "register", f"--url=https://{address}", *guard)
+    # These have webhooks and rights of their own.
+    features = [flag for flag in flags if flag in ("--guard-drains", "--protect-pods")]
+    registered = plane.run("nodeward", "register", f"--url=https://{address}", *features)
     if registered.returncode:
         raise NodewardError(f"nodeward register failed: {registered.stderr.strip()}")
     kubeconfig = plane.write_kubeconfig(names.NAME, plane.service_account_token())

@@ -115,6 +115,7 @@ def _published(settings: Settings) -> Published:
         rules=settings.rules,
         enforce=settings.enforce,
         guard_drains=settings.guard_drains,
+        protect_pods=settings.protect_pods,
         traffic_delay=DEFAULT_DELAY if settings.traffic_delay is None else settings.traffic_delay,
         delay_by_provider=settings.traffic_delay is None,
         max_hold=settings.max_hold,

@@ -115,7 +115,7 @@ def _print(report: "Report", output: str | None) -> None:
 
 def _flags(published: "Published") -> Iterator[str]:
     """The settings, as the flags of `serve` that would give them."""
-    for name in ("dry_run", "enforce", "gate_joining_nodes", "guard_drains"):
+    for name in ("dry_run", "enforce", "gate_joining_nodes", "guard_drains", "protect_pods"):
         if getattr(published, name):
             yield f"--{name.replace('_', '-')}"
     if published.guard_drains:

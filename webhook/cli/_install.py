@@ -19,6 +19,7 @@ from webhook.cli._options import (
     option,
     own_namespace,
     parsed_by,
+    protect_pods,
 )
 from webhook.cli._output import warn
 
@@ -39,10 +40,16 @@ def _url(text: str) -> str:
     help="Where the API server will find `nodeward serve`: https://HOST:PORT.",
 )
 @guard_drains
+@protect_pods
 @credentials
 @own_namespace
 def register(
-    url: str, guard_drains: bool, kubeconfig: str | None, context: str | None, namespace: str
+    url: str,
+    guard_drains: bool,
+    protect_pods: bool,
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str,
 ) -> None:
     """Point a cluster at a server that runs outside it.
 
@@ -51,7 +58,12 @@ def register(
     from webhook._ops.install import register as apply
 
     work = functools.partial(
-        apply, url=url, namespace=namespace, guard=guard_drains, report=click.echo
+        apply,
+        url=url,
+        namespace=namespace,
+        guard=guard_drains,
+        protect_pods=protect_pods,
+        report=click.echo,
     )
     with_cluster(kubeconfig, context, work)
 

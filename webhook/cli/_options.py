@@ -127,6 +127,12 @@ guard_drains = option(
     is_flag=True,
     help="Take a node out of load balancers before its Pods may be evicted.",
 )
+protect_pods = option(
+    "--protect-pods",
+    is_flag=True,
+    help="Give new Pods a preStop sleep, and with --guard-drains replace a Service's last Pod"
+    " before its eviction.",
+)
 traffic_delay = option(
     "--traffic-delay",
     type=duration(at_most="1h"),

@@ -19,6 +19,7 @@ from webhook.cli._options import (
     option,
     own_namespace,
     parsed_by,
+    protect_pods,
     rule_flags,
     several,
     traffic_delay,
@@ -153,6 +154,7 @@ _enforcement = several(
 )
 _guard = several(
     guard_drains,
+    protect_pods,
     traffic_delay,
     option(
         "--max-hold",

@@ -86,6 +86,7 @@ spec:
               "dry-run" .Values.dryRun
               "enforce" .Values.enforce.enabled
               "gate-joining-nodes" .Values.joinGate.enabled
+              "protect-pods" $guard.protectPods
               "guard-drains" $guard.enabled
               "node-dns-keep-cordoned" .Values.dns.keepCordonedNodes
               "no-dns-srv" (not (dig "srv" true .Values.dns))

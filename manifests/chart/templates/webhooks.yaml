@@ -6,6 +6,30 @@ kind: MutatingWebhookConfiguration
 metadata:
   {{- include "nodeward.webhookMetadata" . | nindent 2 }}
 webhooks:
+  {{- if and (.Values.guard).protectPods (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+  - name: pods.nodeward.io
+    {{- $mutate | nindent 4 }}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+        - {key: nodeward.io/protect, operator: NotIn, values: ["false"]}
+    objectSelector:
+      matchExpressions:
+        - {key: nodeward.io/protect, operator: NotIn, values: ["false"]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: has-no-pre-stop
+        expression: "!object.spec.containers.exists(c, c.?lifecycle.?preStop.hasValue())"
+      - name: not-of-a-job
+        expression: "!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'Job')"
+      - name: not-a-mirror-pod
+        expression: "!object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()"
+      - name: not-opted-out
+        expression: "object.metadata.?annotations[?'nodeward.io/protect'].orValue('') != 'false'"
+      - name: a-service-could-select-it
+        expression: >-
+          has(object.metadata.labels)
+          || object.spec.containers.exists(c, has(c.ports) || has(c.readinessProbe))
+  {{- end }}
   - name: services.nodeward.io
     {{- $mutate | nindent 4 }}
     rules:

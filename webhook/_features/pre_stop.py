@@ -1,0 +1,151 @@
+"""Gives new Pods a `preStop` sleep, so that they serve until kube-proxy has dropped them.
+
+The kubelet sends SIGTERM while the Pod's endpoint is still being removed from each node. A server
+that exits at once refuses the connections that are sent to it meanwhile.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec import Raw, field
+
+from webhook._admission.review import ADMIT, Decision, Review
+from webhook._admission.reviewer import Handler, Hook, Phase
+from webhook._features.declaration import Feature
+from webhook._kube.access import Need, server_version
+from webhook._model.decoding import decoder
+from webhook._model.resources import NAMESPACES, Json
+from webhook._model.wire import Shape
+from webhook._model.workloads import MIRROR_ANNOTATION
+from webhook._runtime.opt_out import opted_out
+from webhook._runtime.settings import Settings
+
+PODS_WEBHOOK = "pods.nodeward.io"
+_SECONDS = 5
+SLEEP_SINCE = (1, 30)  # an older API server would drop the action, or refuse the Pod
+_VERSION_TTL = 600.0
+_VERSION_TIMEOUT = 0.5  # with the namespace's second, this fits in the webhook's 2 s
+_GRACE = "terminationGracePeriodSeconds"
+_LONGEST_GRACE = 2**63 - 1
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_HELM_RELEASE = "meta.helm.sh/release-name"
+
+
+class _Owner(Shape):
+    kind: str = ""
+    controller: bool | None = None
+
+
+class _Manager(Shape):
+    operation: str = ""
+    fields_v1: Raw = field(default_factory=Raw)
+
+
+class _Metadata(Shape):
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    owner_references: list[_Owner] = field(default_factory=list)
+    managed_fields: list[_Manager] = field(default_factory=list)
+
+
+class _Lifecycle(Shape):
+    pre_stop: Shape | None = None
+
+
+class _Container(Shape):
+    ports: list[Shape] | None = None
+    readiness_probe: Shape | None = None
+    lifecycle: _Lifecycle | None = None
+
+
+class _Spec(Shape):
+    containers: list[_Container] = field(default_factory=list)
+    termination_grace_period_seconds: int = 30
+
+
+class _Pod(Shape):
+    metadata: _Metadata
+    spec: _Spec
+
+
+_decode = decoder(_Pod)
+
+
+class PreStop(Feature):
+    _version: tuple[int, ...] = ()
+    _version_expires = -math.inf
+
+    @staticmethod
+    def rights(settings: Settings) -> Iterable[Need]:
+        return [Need("get", NAMESPACES)] if settings.protect_pods else []
+
+    def handlers(self) -> Mapping[Hook, Handler]:
+        if not self.context.settings.protect_pods:
+            return {}
+        return {Hook(Phase.MUTATE, "pods", ("CREATE",)): self._review}
+
+    async def _review(self, review: Review) -> Decision:
+        namespace, pod = review.request.namespace, _decode(review.request.object)
+        labels, annotations = pod.metadata.labels, pod.metadata.annotations
+        if (
+            namespace in ("kube-system", self.context.settings.namespace)
+            or not _may_change(pod)
+            or not self._takes_requests(namespace, pod)
+            or not await self._has_sleep_action()
+            or await opted_out(self.context.client, namespace, labels, annotations)
+        ):
+            return ADMIT
+        return Decision(patch=list(_patch(pod.spec)))
+
+    def _takes_requests(self, namespace: str, pod: _Pod) -> bool:
+        """A port or a probe counts too, since a Service is often created after its Pods."""
+        if any(each.ports or each.readiness_probe for each in pod.spec.containers):
+            return True
+        labels = pod.metadata.labels.items()
+        return any(
+            (selector := view.service.pod_selector) and selector.items() <= labels
+            for key, view in self.context.snapshot.services.items()
+            if key.namespace == namespace
+        )
+
+    async def _has_sleep_action(self) -> bool:
+        if (now := self.context.clock.monotonic()) >= self._version_expires:
+            self._version = await server_version(self.context.client, timeout=_VERSION_TIMEOUT)
+            self._version_expires = now + _VERSION_TTL
+        return self._version >= SLEEP_SINCE
+
+
+def _may_change(pod: _Pod) -> bool:
+    """The webhook's match conditions repeat the first three tests, to spare us those reviews."""
+    return not (
+        any(each.lifecycle and each.lifecycle.pre_stop for each in pod.spec.containers)
+        or any(owner.kind == "Job" for owner in pod.metadata.owner_references)
+        or MIRROR_ANNOTATION in pod.metadata.annotations
+        or pod.spec.termination_grace_period_seconds > _LONGEST_GRACE - _SECONDS
+        or _grace_is_declared(pod.metadata)
+    )
+
+
+def _grace_is_declared(metadata: _Metadata) -> bool:
+    """Whether the next apply of a bare Pod would set its grace period back, and so be refused."""
+    if any(owner.controller for owner in metadata.owner_references):
+        return False
+    applied = (each.fields_v1 for each in metadata.managed_fields if each.operation == "Apply")
+    return (
+        _HELM_RELEASE in metadata.annotations  # its manifest is out of our sight
+        or _GRACE in metadata.annotations.get(_LAST_APPLIED, "")
+        or any(_GRACE.encode() in bytes(fields) for fields in applied)
+    )
+
+
+def _patch(spec: _Spec) -> Iterator[Json]:
+    """Every container sleeps, since a request may pass through any of them."""
+    sleep = {"sleep": {"seconds": _SECONDS}}
+    for index, container in enumerate(spec.containers):
+        path = f"/spec/containers/{index}/lifecycle"
+        if container.lifecycle is None:
+            yield {"op": "add", "path": path, "value": {"preStop": sleep}}
+        else:
+            yield {"op": "add", "path": f"{path}/preStop", "value": sleep}
+    grace = max(spec.termination_grace_period_seconds, 0) + _SECONDS
+    yield {"op": "add", "path": f"/spec/{_GRACE}", "value": grace}
