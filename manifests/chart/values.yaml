@@ -55,6 +55,9 @@ guard:
   # Replaces a Service's last Pod before evicting it, and gives new Pods a preStop sleep. It needs
   # the right to patch every Pod: see docs/protect-pods.md.
   protectPods: false
+  # A node port that answers 503 once its node is excluded, for load balancers with a hand-written
+  # pool. 0 is off. See docs/health-port.md.
+  healthCheckNodePort: 0
 
 # Keeps a new node out of load balancers until it is healthy: see docs/join-gate.md.
 joinGate:

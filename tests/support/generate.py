@@ -29,6 +29,7 @@ _MANIFESTS = [
     ("components/dns/rbac", "dns-rbac", "--set=dns.domains={example.com}"),
     ("components/grafana/dashboard", "grafana", "--set=grafana.enabled=true"),
     ("components/guard/rbac", "guard-rbac", "--set=guard.enabled=true"),
+    ("components/health-port/rbac", "health-port-rbac", "--set=guard.healthCheckNodePort=30056"),
     ("components/protect-pods/rbac", "protect-pods-rbac", "--set=guard.protectPods=true"),
 ]
 _HELM_LABELS = r"(?m)^ +(app\.kubernetes\.io/(instance|managed-by)|helm\.sh/chart): .*\n"

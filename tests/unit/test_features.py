@@ -17,7 +17,7 @@ from webhook._runtime.workers import run_all
 
 EVERYTHING = (
     "enforce.enabled=true,guard.enabled=true,joinGate.enabled=true,dns.domains={a.io},"
-    "guard.protectPods=true"
+    "guard.protectPods=true,guard.healthCheckNodePort=30056"
 )
 
 

@@ -26,7 +26,7 @@ from webhook.cli._serve import serve
 EVERYTHING = (
     "--set=certificates.mode=cert-manager,dns.domains={a.io},grafana.enabled=true,"
     "guard.enabled=true,networkPolicy.enabled=true,prometheus.enabled=true,"
-    "guard.protectPods=true"
+    "guard.protectPods=true,guard.healthCheckNodePort=30056"
 )
 
 
@@ -172,6 +172,7 @@ def test_guard_provider_and_dns_values_become_flags():
         "guard.enabled=true": "--guard-drains",
         "guard.trafficDelay=1m": "--traffic-delay=1m",
         "guard.protectPods=true": "--protect-pods",
+        "guard.healthCheckNodePort=30056": "--health-check-node-port=30056",
         "guard.maxHold=5m": "--max-hold=5m",
         "provider=metallb": "--provider=metallb",
         "dns.minTTL=60": "--dns-min-ttl=60s",

@@ -13,7 +13,8 @@ T = TypeVar("T")
 
 
 class ClusterFacts:
-    def __init__(self, index: NodeIndex) -> None:
+    def __init__(self, index: NodeIndex, *, has_health_port: bool) -> None:
+        self.has_health_port = has_health_port
         self.unreadable: dict[Resource, str] = {}  # the cause, for each kind that cannot be read
         self.from_files = False
         self._index = index

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from operator import methodcaller
 
 from msgspec.structs import replace
 
@@ -43,6 +44,9 @@ class Observer:
     def sets_changed(self, services: Collection[Key]) -> None:
         """One change to a node or an EndpointSlice touched the node sets of these Services."""
 
+    def slices_changed(self, service: Key) -> None:
+        """An EndpointSlice changed, of a Service that is ignored on request."""
+
     def failed(self, error: Exception) -> None:
         """One of the methods above raised. Unless this raises too, the others are still told."""
         raise error
@@ -57,7 +61,7 @@ class Snapshot:
         self.slices: dict[Key, EndpointSlice] = {}
         self.daemon_sets: dict[str, dict[str, DaemonSet]] = {}  # by namespace, and then by name
         self.index = NodeIndex()
-        self.facts = ClusterFacts(self.index)
+        self.facts = ClusterFacts(self.index, has_health_port=bool(rules.health_check_node_port))
         self.groups = FilterGroups(self.index)
         self.hosted: Index[str, Key] = Index()  # node -> covered Services with an endpoint there
         self.local: set[Key] = set()  # the Services with sets that are Local
@@ -296,6 +300,8 @@ class Snapshot:
                 )
                 if _outline(view.sets) != before:
                     self._announce([owner])
+            elif view and view.policy.ignored:
+                self._notify(methodcaller("slices_changed", owner))
 
     def _swap(self, owner: Key, old: EndpointSlice | None, new: EndpointSlice | None) -> None:
         with self._changing_backends(owner) as backends:

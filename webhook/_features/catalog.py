@@ -6,6 +6,7 @@ from webhook._features.dns.feature import Dns
 from webhook._features.events import Events
 from webhook._features.guard.feature import DrainGuard
 from webhook._features.hash import Hash
+from webhook._features.health_port import HealthPort
 from webhook._features.ingress import StaleIngress
 from webhook._features.join_gate import JoinGate
 from webhook._features.label_migration import LabelMigration
@@ -22,6 +23,7 @@ FEATURES: tuple[type[Feature], ...] = (
     StaleIngress,
     Events,
     JoinGate,
+    HealthPort,
     PreStop,
     LabelMigration,
     Dns,

@@ -40,7 +40,7 @@ from webhook._tls.serving import CERTIFICATE
 
 _MUTATING, _VALIDATING = (resource.kind for resource in WEBHOOK_CONFIGURATIONS)
 _KINDS: Mapping[str, str] = {Phase.MUTATE: _MUTATING, Phase.VALIDATE: _VALIDATING}
-_APPLY_AGAIN = (
+APPLY_AGAIN = (
     "Apply nodeward's manifests again with `helm upgrade` or `kubectl apply -k`, or for a server"
     " outside the cluster with `nodeward register`."
 )
@@ -78,7 +78,7 @@ def unknown(cause: object) -> Check:
     )
 
 
-def _logs_command(namespace: str) -> str:
+def logs_command(namespace: str) -> str:
     return f"kubectl -n {namespace} logs -l app.kubernetes.io/name=nodeward --tail=50"
 
 
@@ -130,7 +130,7 @@ def check_registered(registrations: Sequence[Registration], published: Published
     kinds = {each.resource.kind for each in registrations}
     if missing := [kind for kind in _KINDS.values() if kind not in kinds]:
         detail = " and ".join(f"the {kind} {names.NAME} is missing" for kind in missing)
-        return Check(Status.FAILED, detail, _APPLY_AGAIN)
+        return Check(Status.FAILED, detail, APPLY_AGAIN)
     present = bundles(registrations)
     needed = [*(Webhook(kind, "services.nodeward.io") for kind in _KINDS.values()), _NODE_WEBHOOK]
     if published and published.gate_joining_nodes:
@@ -139,7 +139,7 @@ def check_registered(registrations: Sequence[Registration], published: Published
         needed.append(Webhook(_VALIDATING, "evictions.nodeward.io"))
     if absent := [each for each in needed if each not in present]:
         detail = f"the server's settings need {_listed(absent)}, which the cluster lacks"
-        remedy = f"{_APPLY_AGAIN} Turn the same features on there as in the server."
+        remedy = f"{APPLY_AGAIN} Turn the same features on there as in the server."
         return Check(Status.FAILED, detail, remedy)
     return Check(Status.OK, f"{counted(len(present), 'webhook')}, in both configurations")
 
@@ -282,7 +282,7 @@ def check_certificate(
     expires = format_time(end.timestamp())
     renew = (
         "If it is your own or cert-manager's, issue it again. If nodeward manages it, look for"
-        f' "cannot refresh the certificate": {_logs_command(namespace)}'
+        f' "cannot refresh the certificate": {logs_command(namespace)}'
     )
     if end < now:
         return Check(Status.FAILED, f"it expired at {expires}", renew)
@@ -346,7 +346,7 @@ async def check_leader(client: Client, namespace: str) -> Check:
         f"no leader: {_why_none(record, namespace)}",
         "Until one leads, hashes, Events, DNS records and node labels are not kept up. A replica"
         " leads only while its watches work, so if one is running, read its log:"
-        f" {_logs_command(namespace)}",
+        f" {logs_command(namespace)}",
     )
 
 
@@ -370,7 +370,7 @@ def check_hashes(snapshot: Snapshot, leader: Check, namespace: str) -> Check:
         remedy = (
             "A write may be waiting for --not-ready-grace, or for --load-balancer-interval, at"
             " which LoadBalancers also get their first hash, one by one. If the number does not"
-            f' fall, look for "write failed": {_logs_command(namespace)}'
+            f' fall, look for "write failed": {logs_command(namespace)}'
         )
         detail = f"stale or missing on {len(stale)} of {total}: {listed}"
         return Check(Status.WARNING, detail, None if leader.failed else remedy)

@@ -29,6 +29,7 @@ _FILES = (
     "base/namespace.yaml",
     "base/rbac.yaml",
     "components/dns/rbac.yaml",  # we cannot know which flags the server will get
+    "components/health-port/rbac.yaml",
     "base/crd.yaml",
     "base/webhooks.yaml",
 )

@@ -38,6 +38,7 @@ RULE_FLAGS = {
     "require_ready": "--no-require-ready",
     "ignored_classes": "--ignore-load-balancer-class",
     "provider": "--provider",
+    "health_check_node_port": "--health-check-node-port",
 }
 
 

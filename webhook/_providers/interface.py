@@ -43,6 +43,7 @@ class Cluster(Protocol):
     """The rest of the cluster. When an answer changes, providers are asked again."""
 
     from_files: bool  # if so, a kind that has no objects may only have been left out
+    has_health_port: bool
 
     def objects(self, resource: Resource) -> Collection[CustomObject]:
         """Raises UnreadableError if the kind exists and nodeward may not read it."""

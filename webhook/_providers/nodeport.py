@@ -1,4 +1,4 @@
-"""A NodePort Service. Its clients pick a node themselves, so nothing takes one out."""
+"""A NodePort Service. Its clients pick a node, and follow the label only by our port or DNS."""
 
 from webhook._model import names
 from webhook._model.objects import NODE_PORT, Service
@@ -10,9 +10,8 @@ def _recognise(service: Service, _: Cluster) -> str | None:
     return "it is of type NodePort" if service.type == NODE_PORT else None
 
 
-def _select(service: Service, _: Cluster) -> Selection:
-    # Clients that find their node through our DNS records are not sent to an excluded one.
-    if service.annotations.get(names.DNS_NAMES, "").strip():
+def _select(service: Service, cluster: Cluster) -> Selection:
+    if cluster.has_health_port or service.annotations.get(names.DNS_NAMES, "").strip():
         return Selection(drops=frozenset({Mark.EXCLUDE_LABEL}))
     return Selection()
 

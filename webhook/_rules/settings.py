@@ -46,6 +46,7 @@ class RuleSettings:
     ignored_classes: frozenset[str] = frozenset()
     hash_scope: Scope = Scope.ELIGIBLE
     provider: str = ""  # for LoadBalancers; empty means that it is detected for each
+    health_check_node_port: int = 0  # 0 means off
 
 
 def matches_any(name: str, patterns: Iterable[str]) -> bool:

@@ -84,7 +84,7 @@ def _settings(published: "Published") -> Json:
     return {
         re.sub("_(.)", lambda match: match[1].upper(), name): value
         for name, value in fields.items()
-        if name not in ("version", "holder")
+        if name != "version"
     }
 
 
@@ -126,7 +126,7 @@ def _flags(published: "Published") -> Iterator[str]:
         value, default = getattr(published.rules, field), getattr(RuleSettings(), field)
         if isinstance(value, frozenset):
             yield from (f"{flag}={each}" for each in sorted(value - default))
-        elif isinstance(value, str) and value:
+        elif value and not isinstance(value, bool):
             yield f"{flag}={value}"
         elif value != default:
             yield flag

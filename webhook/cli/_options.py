@@ -189,6 +189,13 @@ def rule_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         type=click.Choice(list(PROVIDERS), case_sensitive=False),
         help="The load balancer behind every LoadBalancer Service. Otherwise it is detected.",
     )
+    @option(
+        "--health-check-node-port",
+        type=click.IntRange(0, 65535),
+        metavar="PORT",
+        help="A node port that answers 200, or 503 once its node has the exclude label. NodePort"
+        " Services then count as following that label.",
+    )
     @functools.wraps(command)
     def with_rules(
         *,
@@ -199,6 +206,7 @@ def rule_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         no_require_ready: bool,
         ignore_load_balancer_class: tuple[str, ...],
         provider: str | None,
+        health_check_node_port: int | None,
         **others: Any,
     ) -> Any:
         rules = RuleSettings(
@@ -209,6 +217,7 @@ def rule_flags(command: Callable[..., Any]) -> Callable[..., Any]:
             ignored_classes=frozenset(filter(None, ignore_load_balancer_class)),
             hash_scope=Scope(hash_scope),
             provider=provider or "",
+            health_check_node_port=health_check_node_port or 0,
         )
         return command(rules=rules, **others)
 

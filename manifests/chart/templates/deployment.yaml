@@ -64,6 +64,7 @@ spec:
               "dns-min-ttl" (list (printf "%ds" (int .Values.dns.minTTL)) "0s")
               "provider" (list (.Values.provider | default "") "")
               "traffic-delay" (list (dig "trafficDelay" "" $guard) "")
+              "health-check-node-port" (list (toString (int $guard.healthCheckNodePort)) "0")
               "max-hold" (list (dig "maxHold" "10m" $guard) "10m")
             }}
             {{- if ne (first $pair) (last $pair) }}

@@ -1,0 +1,69 @@
+"""The checks of `nodeward doctor` for the health port and `--protect-pods`."""
+
+from collections.abc import Collection
+
+from webhook._engine.snapshot import Snapshot
+from webhook._features.health_port import addresses_in, port_of, service_key
+from webhook._features.pre_stop import PODS_WEBHOOK, SLEEP_SINCE
+from webhook._kube.access import server_version
+from webhook._kube.client import Client
+from webhook._kube.errors import KubeError
+from webhook._kube.published import Published
+from webhook._model.objects import Key
+from webhook._ops.doctor_checks import APPLY_AGAIN, Check, Status, Webhook, logs_command, unknown
+from webhook._rules.text import counted, first_few
+
+
+def check_health_port(snapshot: Snapshot, leader: Check, namespace: str) -> Check | None:
+    port = snapshot.rules.health_check_node_port
+    wanted = service_key(namespace, port)
+    if port and wanted not in snapshot.services:
+        return Check(
+            Status.FAILED,
+            f"port {port} is closed, since the Service {wanted} is missing",
+            "It needs Kubernetes 1.22, and a free port in the cluster's range of node ports. Look"
+            f' for "health": {logs_command(namespace)}',
+        )
+    if port and (wrong := _wrong_answers(snapshot, wanted)):
+        listed = first_few(sorted(wrong), len(wrong), 100)
+        return Check(
+            Status.FAILED if leader.failed else Status.WARNING,
+            f"port {port} does not follow the exclude label on {listed}",
+            f'If that lasts, look for "health": {logs_command(namespace)}',
+        )
+    for key in sorted(snapshot.services.keys() - {wanted}):
+        if old := port_of(key, namespace):
+            return Check(
+                Status.WARNING,
+                f"port {old} is left over{'' if port else ', and no longer follows the nodes'}",
+                f"Once nothing checks it: kubectl -n {namespace} delete service {key.name}",
+            )
+    if not port:
+        return None
+    count = len({each.node for found in snapshot.slices_of(wanted) for each in found.endpoints})
+    return Check(Status.OK, f"port {port} is set to answer 200 on {counted(count, 'node')}")
+
+
+def _wrong_answers(snapshot: Snapshot, key: Key) -> set[str]:
+    families = snapshot.services[key].service.ip_families
+    wanted = {(node, family) for family in families for node in addresses_in(snapshot, family)}
+    endpoints = (each for found in snapshot.slices_of(key) for each in found.endpoints)
+    return {node for node, _ in wanted ^ {(e.node, e.family) for e in endpoints if e.working}}
+
+
+async def check_protect_pods(
+    client: Client, published: Published, webhooks: Collection[Webhook]
+) -> Check:
+    try:
+        has_sleep = await server_version(client) >= SLEEP_SINCE
+    except KubeError as error:
+        return unknown(error)
+    if has_sleep and all(each.name != PODS_WEBHOOK for each in webhooks):
+        detail = f"new Pods get no preStop sleep, since the cluster lacks {PODS_WEBHOOK}"
+        return Check(Status.FAILED, detail, f"{APPLY_AGAIN} Turn --protect-pods on there too.")
+    if not published.guard_drains:
+        detail = "no Pod is replaced before its eviction, since the guard is off"
+        return Check(Status.WARNING, detail, "Turn on --guard-drains.")
+    if not has_sleep:
+        return Check(Status.WARNING, "new Pods get no preStop sleep before Kubernetes 1.30")
+    return Check(Status.OK, f"{PODS_WEBHOOK} is registered, and the guard is on")
