@@ -1,14 +1,16 @@
 """`make drain-bench`. docs/drain-benchmark.md gives the method."""
 
 import contextlib
+import itertools
 import shutil
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import click
 
+from tests.drain_bench import workloads
 from tests.drain_bench.balancer import load_balancer
 from tests.drain_bench.traffic import Request, steady_requests
 from tests.kind import shop
@@ -18,11 +20,12 @@ from webhook.cli._output import Row, print_table
 
 CUT_OFF = 10  # Seconds for which a drained node is unreachable, as it would be in a reboot.
 TAIL = 10  # Seconds of requests after the last uncordon, since a node's return can lose some too.
+HEALTH_PORT = 30056
 
 
 @dataclass(frozen=True)
 class Outcome:
-    guard: str
+    protection: str
     seconds: float
     requests: list[Request]
 
@@ -33,8 +36,8 @@ class Outcome:
     def cells(self):
         sent = Counter(each.service for each in self.requests)
         lost = Counter(each.service for each in self.lost)
-        figures = [f"{lost[name]:,} of {sent[name]:,}" for name in shop.SERVICES]
-        return [self.guard, *figures, f"{self.seconds:.0f} s"]
+        figures = [f"{lost[name]:,} of {sent[name]:,}" for name in workloads.TITLES]
+        return [*figures, f"{self.seconds:.0f} s"]
 
 
 def say(message):
@@ -62,13 +65,22 @@ def cut_off(node):
 
 def wait_until_steady(cluster, balancer):
     cluster.wait_for_nodeward()
-    shop.wait_until_ready(cluster)
-    expected = dict.fromkeys(shop.SERVICES, len(cluster.workers)) | {"local": shop.REPLICAS}
-    eventually(balancer.nodes_in_use, expected, timeout=PATIENCE)
+    workloads.wait_until_ready(cluster)
+    eventually(balancer.nodes_in_use, workloads.nodes_that_serve(cluster), timeout=PATIENCE)
 
 
-def roll(cluster, balancer, guard):
-    """Drain, cut off and uncordon each worker in turn. `guard` is only the outcome's label."""
+def drain(cluster, node, protection):
+    if protection == "on":
+        cluster.kubectl(*drain_arguments(node))
+        return
+    # A plain drain would never end. Do what its operator then does, and delete that one Pod.
+    cluster.kubectl(*drain_arguments(node), f"--pod-selector=app!={workloads.STUCK}")
+    stuck = [f"--selector=app={workloads.STUCK}", f"--field-selector=spec.nodeName={node}"]
+    cluster.kubectl("delete", "pods", f"--namespace={shop.NAMESPACE}", *stuck)
+
+
+def roll(cluster, balancer, protection):
+    """Drain, cut off and uncordon each worker in turn."""
     steps = []
 
     def begin(step):
@@ -80,7 +92,7 @@ def roll(cluster, balancer, guard):
         start = time.monotonic()
         for node in cluster.workers:
             begin(f"drain {node}")
-            cluster.kubectl(*drain_arguments(node))
+            drain(cluster, node, protection)
             begin(f"cut off {node}")
             with cut_off(node):
                 time.sleep(CUT_OFF)
@@ -88,32 +100,38 @@ def roll(cluster, balancer, guard):
             cluster.kubectl("uncordon", node)
         seconds = time.monotonic() - start
         time.sleep(TAIL)
-    outcome = Outcome(guard, seconds, requests)
-    losses = Counter(
-        (max(step for step in steps if step[0] <= each.sent_at)[1], each.service, each.failure)
-        for each in outcome.lost
-    )
-    for (step, service, failure), count in losses.items():
-        say(f"  {service} lost {count} during '{step}': {failure}")
+    outcome = Outcome(protection, seconds, requests)
+    losses = defaultdict(list)
+    for each in outcome.lost:
+        began, step = max(step for step in steps if step[0] <= each.sent_at)
+        losses[step, each.service, each.failure].append(each.sent_at - began)
+    for (step, service, failure), times in losses.items():
+        when = f"{min(times):.1f} to {max(times):.1f} s into '{step}'"
+        say(f"  {service} lost {len(times)}, {when}: {failure}")
     say(f"  lost {len(outcome.lost):,} of {len(requests):,} in {seconds:.0f} s")
     return outcome
 
 
 def measure(runs, traffic_delay):
-    values = {"off": [], "on": ["guard.enabled=true", f"guard.trafficDelay={traffic_delay}s"]}
+    guard = ["guard.enabled=true", f"guard.trafficDelay={traffic_delay}s"]
+    everything = [*guard, "guard.protectPods=true", f"guard.healthCheckNodePort={HEALTH_PORT}"]
+    values = {"off": ["guard.enabled=false"], "guard": guard, "on": everything}
     say("building the image and creating the cluster")
     with kind_cluster() as cluster:
-        shop.deploy(cluster)
-        with load_balancer(cluster) as balancer:
-            for guard in runs:
-                say(f"guard {guard}")
-                outcome = None
+        workloads.deploy(cluster)
+        with load_balancer(cluster, workloads.TITLES, workloads.STATIC) as balancer:
+            for previous, protection in itertools.pairwise([None, *runs]):
+                say(f"protection {protection}")
+                outcome, on = None, protection == "on"
                 try:
-                    cluster.install(*values[guard])
+                    cluster.install(*values[protection])
+                    if on != (previous == "on"):
+                        workloads.restart(cluster)
+                        balancer.check_static_pools_on(HEALTH_PORT if on else None)
                     wait_until_steady(cluster, balancer)
-                    outcome = roll(cluster, balancer, guard)
+                    outcome = roll(cluster, balancer, protection)
                 finally:
-                    if outcome is None or (guard == "on" and outcome.lost):
+                    if outcome is None or (on and outcome.lost):
                         say(cluster.diagnosis())
                 yield outcome
 
@@ -126,12 +144,12 @@ def measure(runs, traffic_delay):
     show_default=True,
     help="The guard's delay, in seconds. HAProxy's health checks need 6 to accept a node.",
 )
-@click.argument("runs", nargs=-1, type=click.Choice(["off", "on"]))
+@click.argument("runs", nargs=-1, type=click.Choice(["off", "guard", "on"]))
 def main(runs, traffic_delay):
-    """Count the requests that a rolling drain loses, with the guard off and then on.
+    """Count the requests that a rolling drain loses, with protection off and then on.
 
-    Name the runs to have others, such as `off on on on`. They share one cluster. The exit status
-    is 1 if a run with the guard on lost a request.
+    Name the runs to have others, such as `off guard on on`; `guard` is the guard alone. They share
+    one cluster. The exit status is 1 if a run with protection on lost a request.
     """
     if sys.platform != "linux":
         sys.exit(
@@ -143,11 +161,12 @@ def main(runs, traffic_delay):
         outcomes = list(measure(runs or ("off", "on"), traffic_delay))
     except CommandError as error:
         sys.exit(f"failed: {error}")
-    print("Requests lost, for each Service:")
-    headers = ["GUARD", *map(str.upper, shop.SERVICES), "TIME"]
-    print_table(headers, (Row(each.cells()) for each in outcomes))
-    if any(each.guard == "on" and each.lost for each in outcomes):
-        sys.exit("requests were lost with the guard on")
+    print("Requests lost, with protection:")
+    headers = ["WORKLOAD", *(each.protection.upper() for each in outcomes)]
+    titles = [*workloads.TITLES.values(), "Time for three workers"]
+    print_table(headers, map(Row, zip(titles, *(each.cells() for each in outcomes), strict=True)))
+    if any(each.protection == "on" and each.lost for each in outcomes):
+        sys.exit("requests were lost with protection on")
 
 
 if __name__ == "__main__":

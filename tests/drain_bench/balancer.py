@@ -1,7 +1,7 @@
 """HAProxy in front of the workers, doing what a cloud load balancer and its controller do.
 
 It checks each node's health, and sends no new connection to a node with the exclude label. It
-knows nothing of cordons or Pods, and it never retries.
+knows nothing of cordons or Pods, and it never retries. A static pool has only its health check.
 """
 
 import contextlib
@@ -37,8 +37,9 @@ defaults
 
 
 @contextlib.contextmanager
-def load_balancer(cluster):
-    balancer = Balancer(cluster)
+def load_balancer(cluster, names, static=()):
+    """Fronts the shop's Services of these names. The `static` ones do not follow the label."""
+    balancer = Balancer(cluster, names, static)
     configuration = cluster.folder / "haproxy.cfg"
     configuration.write_text(balancer.configuration())
     command = ["haproxy", "-db", "-f", configuration]
@@ -54,10 +55,10 @@ def load_balancer(cluster):
 
 
 class Balancer:
-    def __init__(self, cluster):
-        self._cluster = cluster
+    def __init__(self, cluster, names, static):
+        self._cluster, self._static = cluster, static
         self.socket = cluster.folder / "haproxy.sock"
-        self.ports = {name: free_port() for name in shop.SERVICES}
+        self.ports = {name: free_port() for name in names}
 
     def configuration(self):
         addresses = {name: self._address_of(name) for name in self._cluster.workers}
@@ -80,11 +81,17 @@ class Balancer:
                 node, _, labels = line.partition(" ")
                 if node in self._cluster.workers:
                     state = "drain" if EXCLUDE in json.loads(labels) else "ready"
-                    for name in self.ports:
+                    for name in self.ports.keys() - self._static:
                         self._ask(f"set server {name}/{node} state {state}")
 
         self._follower = threading.Thread(target=apply, daemon=True)
         self._follower.start()
+
+    def check_static_pools_on(self, port):
+        """With None, they check only that kube-proxy is up."""
+        for name in self._static:
+            for node in self._cluster.workers:
+                self._ask(f"set server {name}/{node} check-port {port or _KUBE_PROXY_HEALTH_PORT}")
 
     def nodes_in_use(self):
         """For each Service, how many nodes get connections and passed their latest checks."""

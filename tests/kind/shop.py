@@ -20,9 +20,9 @@ _PORT = 8000
 def deploy(cluster):
     items = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}]
     for name, (kind, local) in SERVICES.items():
-        items += [_service(name, local), _workload(name, kind)]
+        items += [service_of(name, local), workload_of(name, kind)]
         if kind == "Deployment":
-            items.append(_disruption_budget(name))
+            items.append(budget_of(name))
     manifest = {"apiVersion": "v1", "kind": "List", "items": items}
     cluster.kubectl("apply", "--filename=-", input=json.dumps(manifest))
 
@@ -32,13 +32,13 @@ def wait_until_ready(cluster):
         cluster.wait_for_rollout(NAMESPACE, f"{kind}/{name}")
 
 
-def _service(name, local):
+def service_of(name, local):
     manifest = service(name, "LoadBalancer", namespace=NAMESPACE, local=local)
     manifest["spec"] |= {"selector": {"app": name}, "ports": [{"port": 80, "targetPort": _PORT}]}
     return manifest
 
 
-def _workload(name, kind):
+def workload_of(name, kind):
     selector = {"matchLabels": {"app": name}}
     container = {
         "name": "web",
@@ -61,7 +61,7 @@ def _workload(name, kind):
     return _object("apps/v1", kind, name, spec)
 
 
-def _disruption_budget(name):
+def budget_of(name):
     spec = {"maxUnavailable": 1, "selector": {"matchLabels": {"app": name}}}
     return _object("policy/v1", "PodDisruptionBudget", name, spec)
 
