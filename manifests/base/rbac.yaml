@@ -45,10 +45,21 @@ rules:
     resources: [daemonsets]
     verbs: [list, watch]
   - apiGroups: [metallb.io] # to know which nodes announce a Service
-    resources: [ipaddresspools, l2advertisements, bgpadvertisements]
+    resources: [ipaddresspools, l2advertisements, bgpadvertisements, bgppeers]
     verbs: [list, watch]
   - apiGroups: [cilium.io]
-    resources: [ciliuml2announcementpolicies]
+    resources:
+      - ciliuml2announcementpolicies
+      - ciliumbgpclusterconfigs
+      - ciliumbgppeerconfigs
+      - ciliumbgpadvertisements
+      - ciliumbgppeeringpolicies
+    verbs: [list, watch]
+  - apiGroups: [crd.projectcalico.org, projectcalico.org]
+    resources: [bgpconfigurations]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io] # to know which NodePorts are behind an AWS ALB
+    resources: [ingresses]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

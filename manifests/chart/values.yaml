@@ -24,7 +24,7 @@ ports:
 # Which of a Service's nodes go into its hash annotation: "eligible" or "members".
 # "members" suits a cluster with a cloud service controller: see docs/integrations.md.
 hashScope: eligible
-# What runs your LoadBalancer Services: aws, cilium, cloud, k3s, metallb, nodeport or other.
+# What runs your LoadBalancer Services: aws, calico, cilium, cloud, k3s, kube-vip, metallb or other.
 # Left empty, it is detected for each Service.
 provider: ""
 loadBalancerInterval: 10s # the least time between two hash writes to one LoadBalancer

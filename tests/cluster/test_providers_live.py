@@ -2,8 +2,20 @@
 
 import contextlib
 
-from tests.support.balancers import ALLOCATED, balancer, bgp, l2, l2_policy, matching, pool
-from tests.support.objects import endpoint_slice, node, service
+from tests.support.balancers import (
+    ALLOCATED,
+    alb,
+    balancer,
+    bgp,
+    calico,
+    cilium_bgp,
+    kube_vip,
+    l2,
+    l2_policy,
+    matching,
+    pool,
+)
+from tests.support.objects import endpoint_slice, ingress, node, service
 from tests.support.waiting import eventually
 from webhook._model import resources
 from webhook._model.kinds import KINDS
@@ -22,8 +34,10 @@ def definition(kind):
 
 
 @contextlib.contextmanager
-def installed(cluster, *groups):
+def installed(cluster, *groups, oldest=False):
     kinds = [kind for kind in KINDS if kind.resource.group in groups]
+    if oldest:
+        kinds = [kind._replace(resource=kind.resource.variants[-1]) for kind in kinds]
     paths = [f"{CRDS}/{definition(kind)['metadata']['name']}" for kind in kinds]
     try:
         for kind in kinds:
@@ -141,3 +155,63 @@ def test_without_the_right_to_read_a_kind_its_services_keep_their_hash(cluster):
         cluster.wait_for_nodes("web", "n1", "n4")
         said = server.logs("cannot read a kind; what depends on it is not judged")
         assert [each["resource"] for each in said].count(L2.plural) == 1
+
+
+def test_hashes_follow_announcers_and_ingresses_that_come_later(cluster):
+    server = cluster.serve(PROMPT)
+    cluster.given(
+        *ZONES, balancer(name="bgp", labels={"by": "bgp"}), balancer(name="vip"), service("site")
+    )
+    cluster.wait_for_nodes("bgp", "n1", "n2", "n3")
+
+    # Before 1.18, Cilium serves these kinds only as v2alpha1.
+    with installed(cluster, "cilium.io", oldest=True):
+        for each in cilium_bgp("b", version="v2alpha1", selector={"matchLabels": {"by": "bgp"}}):
+            cluster.api.call("POST", f"/apis/cilium.io/v2alpha1/{each['kind'].lower()}s", each)
+        vip, route = kube_vip(zone="a"), alb("site", target_node_labels="zone=b")
+        cluster.create(vip, route)
+        try:
+            cluster.wait_for_nodes("bgp", "n2")
+            cluster.wait_for_nodes("vip", "n1")
+            cluster.wait_for_nodes("site", "n2")
+            for name, source in (
+                ("bgp", "CiliumBGPClusterConfig racks"),
+                ("vip", "DaemonSet kube-system/announcer"),
+            ):
+                explained = cluster.nodeward("explain", f"service/{name}", "-n", "shop").stdout
+                assert f"Nodes by:  {source}" in explained
+        finally:
+            cluster.discard(resources.DAEMON_SETS.path("kube-system", "announcer"))
+            cluster.discard(resources.INGRESSES.path("shop", "site"))
+    for name in ("bgp", "vip", "site"):
+        cluster.wait_for_nodes(name, "n1", "n2", "n3")
+    assert not server.logs("cannot read a kind; what depends on it is not judged")
+    assert not server.logs("watch interrupted")
+
+
+def test_a_forbidden_calico_configuration_costs_one_log_line_and_no_false_safe(cluster):
+    with installed(cluster, "crd.projectcalico.org"):
+        cluster.create(*ZONES, calico("192.0.2.0/24"))
+        first = cluster.serve(PROMPT)
+        cluster.given(balancer(), endpoint_slice("web", "n1", "n2"))
+        status = resources.SERVICES.path("shop", "web") + "/status"
+        cluster.api.call("PATCH", status, ingress("192.0.2.1"))
+        limited = f"--kubeconfig={cluster.kubeconfig()}"
+
+        def explain():
+            return cluster.nodeward("explain", "service/web", "-n", "shop", limited)
+
+        assert "Provider:  calico" in explain().stdout
+        first.stop()
+        rules = cluster.api.get(ROLE)["rules"]
+        fewer = [rule for rule in rules if "crd.projectcalico.org" not in rule["apiGroups"]]
+        cluster.api.call("PATCH", ROLE, {"rules": fewer})
+        try:
+            eventually(lambda: "cannot read bgpconfigurations" in explain().stderr)
+            server = cluster.launch(PROMPT, ports=first.ports).wait_ready()
+            assert cluster.nodeward("simulate", "delete", "n3", limited).returncode == 2
+            eventually(lambda: "InvalidConfiguration" in cluster.reasons("web"))
+        finally:
+            cluster.api.call("PATCH", ROLE, {"rules": rules})
+        said = server.logs("cannot read a kind; what depends on it is not judged")
+        assert [each["resource"] for each in said] == ["bgpconfigurations"]

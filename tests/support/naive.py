@@ -85,7 +85,7 @@ def recompute(manifests):
             continue
         tests = [_SELECTORS[pair] for pair in annotations.items() if pair in _SELECTORS]
         selected = [n for n in nodes if all(t(n["metadata"].get("labels", {})) for t in tests)]
-        members = [node for node in selected if not _is_excluded(node)]
+        members = [node for node in selected if not is_excluded(node)]
         own = [s for s in slices if s["metadata"]["labels"]["kubernetes.io/service-name"] == name]
         eligible, best = [node for node in members if _is_fit(node)], 1
         if service["spec"].get("externalTrafficPolicy") == "Local":
@@ -124,7 +124,7 @@ def _serving(service, selected, slices, nodes):
     local = service["spec"].get("externalTrafficPolicy") == "Local"
     entrances = set()
     for node in filter(_is_alive, selected):
-        dropped = _is_excluded(node) or (not local and _AUTOSCALER in _taints(node))
+        dropped = is_excluded(node) or (not local and _AUTOSCALER in _taints(node))
         if not (dropped and service["spec"]["type"] == "LoadBalancer"):
             entrances.add(node["metadata"]["name"])
     if not slices:
@@ -152,7 +152,7 @@ def _usable(slices, families):
     ]
 
 
-def _is_excluded(node):
+def is_excluded(node):
     return node["metadata"].get("labels", {}).get(EXCLUDE, "false") != "false"
 
 

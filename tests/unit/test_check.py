@@ -95,7 +95,7 @@ def test_surviving_agrees_with_simulating_each_loss(seed):
     simulated = set()
     for loss, nodes in losses.items():
         result = on(cluster, "simulate", "delete", *nodes, "-o", "json")
-        if "no node matches" not in result.stderr:
+        if result.stdout:  # or no node matches, or there is no breach and a doubt
             simulated |= {
                 (*loss, i["name"]) for i in json.loads(result.stdout)["items"] if i["breach"]
             }

@@ -122,7 +122,7 @@ def test_rule_flags_and_their_variables(monkeypatch):
 
 def test_explain_a_service():
     assert on("explain", "svc/web") == on("explain", "service", "web")
-    assert on("explain", "svc/web").stdout.splitlines()[6:] == [
+    assert on("explain", "svc/web").stdout.splitlines()[8:] == [
         "NODE  STATE     REASONS                   SERVING",
         "n1    eligible  -                         yes",
         "n2    eligible  -                         yes",
@@ -202,7 +202,7 @@ def test_explain_a_service_shows_its_zones():
     cluster = [node("n1", {key: "a"}), node("n2", {key: "b"}, cordoned=True), node("n3")]
     cluster.append(service("web"))
     lines = on("explain", "svc/web", cluster=cluster).stdout.splitlines()
-    assert lines[4] == (
+    assert lines[6] == (
         "Zones:     a (1 serving, 1 eligible), b (1 serving, 0 eligible),"
         " no zone (1 serving, 1 eligible)"
     )

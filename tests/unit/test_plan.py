@@ -68,6 +68,10 @@ def test_a_drain_exceeds_a_quota_exactly_when_it_is_a_breach(seed):
 def test_every_wave_passes_simulate_drain_and_no_blocked_node_does(seed):
     rng = random.Random(seed)
     cluster = naive.random_cluster(rng) if seed % 2 else crowded_cluster(rng, naive.NODE_NAMES)
+    # No change is called safe that takes Pods of a Service which nothing serves.
+    views = snapshot_of(*cluster).services
+    down = {key.name for key, view in views.items() if view.sets and not view.sets.serving}
+    cluster = [each for each in cluster if each["metadata"]["name"] not in down]
     limit = f"--max-unavailable={(most := rng.choice([2, 4, 11]))}"
     found, blocked = planned(cluster, *naive.NODE_NAMES, limit)
 

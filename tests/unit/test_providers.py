@@ -2,9 +2,27 @@
 
 import pytest
 
-from tests.support.balancers import ALLOCATED, balancer, bgp, l2, l2_policy, matching, pool
+from tests.support.balancers import (
+    ALLOCATED,
+    alb,
+    announcer,
+    balancer,
+    bgp,
+    bgp_peer,
+    calico,
+    cilium_bgp,
+    having,
+    kube_vip,
+    l2,
+    l2_policy,
+    matching,
+    peering_policy,
+    pool,
+    speaker,
+)
 from tests.support.objects import (
     EXCLUDE,
+    address,
     delete,
     endpoint_slice,
     ingress,
@@ -15,7 +33,7 @@ from tests.support.objects import (
 )
 from webhook._engine.plans import Ignored, Unreadable
 from webhook._model.objects import Key
-from webhook._model.resources import METALLB_L2_ADVERTISEMENTS
+from webhook._model.resources import INGRESSES, METALLB_L2_ADVERTISEMENTS
 
 AWS = "service.beta.kubernetes.io/aws-load-balancer-"
 TYPE, TARGET, NODE_LABELS = AWS + "type", AWS + "nlb-target-type", AWS + "target-node-labels"
@@ -30,6 +48,10 @@ ORACLE = {
 }
 WEB = Key("shop", "web")
 BLUE = balancer({ALLOCATED: "blue"})
+ADDRESS = ingress("192.0.2.1")
+ANNOUNCED = calico("192.0.2.0/24")
+VIP_HOST = {"kube-vip.io/vipHost": "a"}
+DEDICATED = node("c", tainted=["dedicated"])
 ZONES = [node("a", {"zone": "a"}), node("b", {"zone": "b"}), node("c")]
 
 
@@ -67,6 +89,30 @@ SELECTIONS = {
         ),
         "an ALB": ([service("web", annotations={ALB + "healthcheck-path": "/"})], "abc"),
         "ALB labels": ([service("web", annotations={ALB + "target-node-labels": "zone=b"})], "b"),
+        "an Ingress": ([alb("web"), service("web")], "abc"),
+        "an Ingress's labels": ([alb("web", target_node_labels="zone=a"), service("web")], "a"),
+        "two Ingresses": (
+            [
+                alb("web", target_node_labels="zone=a"),
+                alb("web", name="b", target_node_labels="zone=b"),
+                service("web"),
+            ],
+            "ab",
+        ),
+        "the Service overrides its Ingress": (
+            [
+                alb("web", target_type="ip"),
+                service("web", annotations={ALB + "target-type": "instance"}),
+            ],
+            "abc",
+        ),
+        "a weighted route": (
+            [
+                alb("split", **{"actions.split": '{"targetGroups":[{"serviceName": "web"}]}'}),
+                service("web"),
+            ],
+            "abc",
+        ),
         "ALB labels do not bind an NLB": (
             [balancer({ALB + "target-node-labels": "zone=b"}, of_class=NLB)],
             "abc",
@@ -76,6 +122,19 @@ SELECTIONS = {
         "whatever is installed": ([l2("x", "a"), on("k3s://c"), service("web")], "abc"),
         "an ALB that goes to Pods": (
             [service("web", annotations={ALB + "target-type": "ip"})],
+            "abc",
+        ),
+        "an Ingress that goes to Pods": (
+            [
+                alb("web", target_type="ip"),
+                service("web", annotations={ALB + "healthcheck-path": "/"}),
+            ],
+            "abc",
+        ),
+        "another controller's Ingress": ([alb("web", of_class="nginx"), service("web")], "abc"),
+        "another Service's Ingress": ([alb("api"), service("web")], "abc"),
+        "an external IP that is no node's": (
+            [having(service("web"), externalIPs=["192.0.2.1"])],
             "abc",
         ),
         "Cilium's node annotation": (
@@ -154,6 +213,56 @@ SELECTIONS = {
             [l2("x", "a", ipAddressPools=["p"]), l2("y", "b", ipAddressPools=["q"]), balancer()],
             "ab",
         ),
+        "speakers on some nodes": ([l2("x"), speaker(zone="a"), BLUE], "a"),
+        "two sets of speakers": (
+            [l2("x"), speaker(zone="a"), speaker(zone="b", name="b"), BLUE],
+            "ab",
+        ),
+        "speakers beside the advertisements": (
+            [l2("x"), speaker(zone="a", namespace="other"), BLUE],
+            "a",
+        ),
+        "a tenant's speakers": ([l2("x"), speaker(zone="a", namespace="shop"), BLUE], "abc"),
+        "a taint keeps speakers off": ([DEDICATED, l2("x"), speaker(), BLUE], "ab"),
+        "unless they tolerate it": (
+            [DEDICATED, l2("x"), speaker(tolerations=[{"operator": "Exists"}]), BLUE],
+            "abc",
+        ),
+        "or were there first": (
+            [l2("x"), speaker() | {"status": {"numberMisscheduled": 1}}, DEDICATED, BLUE],
+            "abc",
+        ),
+        "which is not so of all": (
+            [
+                DEDICATED,
+                l2("x"),
+                speaker() | {"status": {"numberMisscheduled": 1}},
+                node("d", tainted=["gpu"]),
+                BLUE,
+            ],
+            "ab",
+        ),
+        "a drain's taints leave them": (
+            [
+                node("c", tainted=["node.kubernetes.io/unschedulable", "karpenter.sh/disrupted"]),
+                l2("x"),
+                speaker(),
+                BLUE,
+            ],
+            "abc",
+        ),
+        "the speakers' class": (
+            [l2("x"), speaker("--lb-class", "edge", zone="a"), balancer(of_class="edge")],
+            "a",
+        ),
+        "BGP needs a peer": ([bgp("x"), bgp_peer("p", "a"), bgp_peer("q", "b"), BLUE], "ab"),
+        "one that is named": (
+            [bgp("x", peers=["q"]), bgp_peer("p", "a"), bgp_peer("q", "b"), BLUE],
+            "b",
+        ),
+        "L2 needs none": ([l2("x"), bgp_peer("p", "a"), BLUE], "abc"),
+        "kube-vip for the control plane": ([l2("x", "b"), kube_vip(env={}, zone="a"), BLUE], "b"),
+        "before Calico": ([l2("x", "a"), ANNOUNCED, BLUE | ADDRESS], "a"),
         "before Cilium and k3s": ([l2("x", "a"), l2_policy("y"), on("k3s://c"), balancer()], "a"),
         "narrowed by our selector": ([l2("x", "a", "b"), balancer(node_selector="zone!=a")], "b"),
     },
@@ -177,9 +286,65 @@ SELECTIONS = {
             "ab",
         ),
         "its class, and no policy": ([l2("x"), balancer(of_class=CILIUM)], ""),
+        "BGP": ([*cilium_bgp("a"), balancer()], "a"),
+        "BGP and L2 together": ([*cilium_bgp("a"), l2_policy("x", "b"), balancer()], "ab"),
+        "the L2 class": ([*cilium_bgp("a"), l2_policy("x", "b"), balancer(of_class=CILIUM)], "b"),
+        "the BGP class": (
+            [
+                *cilium_bgp("a"),
+                l2_policy("x", "b"),
+                balancer(of_class="io.cilium/bgp-control-plane"),
+            ],
+            "a",
+        ),
+        "a peering policy": ([peering_policy("b", serviceSelector={}), balancer()], "b"),
+        "an address from MetalLB": ([pool("blue"), *cilium_bgp("a"), BLUE], "a"),
+    },
+    "calico": {
+        "an address in its ranges": (
+            [calico("2001:db8::/64", "192.0.2.1/32"), balancer() | ADDRESS],
+            "abc",
+        ),
+        "an address from MetalLB": ([pool("blue"), ANNOUNCED, BLUE | ADDRESS], "abc"),
+        "MetalLB announces another pool": (
+            [l2("x", "a", ipAddressPools=["red"]), ANNOUNCED, BLUE | ADDRESS],
+            "abc",
+        ),
+        "where it runs": (
+            [ANNOUNCED, announcer("calico/node@sha256:00", zone="b"), balancer() | ADDRESS],
+            "b",
+        ),
+        "its class, and no address yet": ([balancer(of_class="calico")], "abc"),
+        "its class, and another range": (
+            [calico("198.51.100.0/24"), balancer(of_class="calico") | ADDRESS],
+            "",
+        ),
+    },
+    "kube-vip": {
+        "its DaemonSet": ([kube_vip(zone="a"), balancer()], "a"),
+        "started with a flag": (
+            [kube_vip("manager", "--services", env={}, zone="a"), balancer()],
+            "a",
+        ),
+        "its annotation": ([kube_vip(env={}, zone="a"), balancer(VIP_HOST)], "a"),
+        "static Pods": ([balancer(VIP_HOST)], "abc"),
+        "a class of its own": (
+            [kube_vip("--lbClassName=vip", zone="b"), balancer(of_class="vip")],
+            "b",
+        ),
+        "before k3s": ([on("k3s://c"), kube_vip(zone="a"), balancer()], "a"),
+        "an address outside MetalLB's pools": (
+            [pool("p"), l2("x"), kube_vip(zone="a"), balancer() | ingress("198.51.100.1")],
+            "a",
+        ),
+    },
+    "external-ips": {
+        "a pending LoadBalancer": ([l2("x"), having(balancer(), externalIPs=[address("b")])], "b"),
+        "a NodePort": ([having(service("web"), externalIPs=[address("a"), address("c")])], "ac"),
     },
     "k3s": {
         "every node at first": ([on("k3s://c"), balancer(labels={LBPOOL: "x"})], "abc"),
+        "those that it lists": ([on("k3s://c"), balancer() | ingress(address("a"))], "a"),
         "enabled nodes": ([node("c", {ENABLE: "true"}), balancer()], "c"),
         "any value turns selection on": ([node("c", {ENABLE: "false"}), balancer()], ""),
         "a pool": (
@@ -211,9 +376,37 @@ SELECTIONS = {
             [l2_policy("x", "a", loadBalancerIPs=None, externalIPs=True), balancer()],
             "abc",
         ),
+        "Azure's unmanaged nodes": (
+            [on("azure:///c"), node("a", {"kubernetes.azure.com/managed": "False"}), balancer()],
+            "bc",
+        ),
+        "GKE's masters": (
+            [node("a", {"node-role.kubernetes.io/master": ""}), balancer(of_class=GKE)],
+            "bc",
+        ),
+        "speakers of another class": (
+            [l2("x", "a"), speaker("--lb-class=edge"), balancer()],
+            "abc",
+        ),
+        "kube-vip for the control plane": ([kube_vip(env={}, zone="a"), balancer()], "abc"),
+        "kube-vip for its class": ([kube_vip("--lbClassOnly", zone="a"), balancer()], "abc"),
+        "a tenant's kube-vip": ([kube_vip(zone="a", namespace="shop"), balancer()], "abc"),
+        "one node's Calico configuration": (
+            [calico("192.0.2.0/24", name="node.a"), balancer() | ADDRESS],
+            "abc",
+        ),
+        "BGP with no Service selector": (
+            [*cilium_bgp("a", selector=None), peering_policy("b"), balancer()],
+            "abc",
+        ),
+        "BGP for cluster IPs": (
+            [*cilium_bgp("a", service={"addresses": ["ClusterIP"]}), balancer()],
+            "abc",
+        ),
         "by annotation": ([l2("x", "a"), balancer(provider="cloud")], "abc"),
     },
     "other": {
+        "addresses that are nodes' own": ([balancer() | ingress(address("b"))], "b"),
         "an unknown class": (
             [l2("x", "a"), l2_policy("y", "a"), on("k3s://c"), balancer(of_class="example.com/lb")],
             "abc",
@@ -243,6 +436,11 @@ def test_selection(provider, manifests, members):
         ([balancer(of_class=NLB)], "true false autoscaler karpenter"),
         ([service("web")], ""),
         ([l2("x"), BLUE], "true false"),
+        ([l2("x"), speaker("--ignore-exclude-lb"), BLUE], ""),
+        ([l2("x"), speaker("--ignore-exclude-lb=false"), BLUE], "true false"),
+        ([l2("x"), speaker(tag="v0.13.12"), BLUE], ""),
+        ([ANNOUNCED, balancer() | ADDRESS], "true"),
+        ([kube_vip(), balancer()], ""),
         ([l2_policy("x"), balancer()], ""),
         ([on("k3s://c"), balancer()], ""),
         ([balancer()], "true deleting autoscaler"),
@@ -386,3 +584,51 @@ def test_a_selector_can_make_a_load_balancer_follow_the_label(selectors, follows
     policies = [l2_policy(f"p{n}", nodeSelector=each) for n, each in enumerate(selectors)]
     sets = snapshot_of(*policies, balancer()).sets(WEB)
     assert (sets.follows_label, "nodeSelector" in sets.lever) == (follows, not follows)
+
+
+def test_nodes_follow_an_announcer_and_an_ingress_as_they_change():
+    snapshot = snapshot_of(*ZONES, l2("x"), speaker(), BLUE, service("api"))
+    put(snapshot, node("a", {"zone": "a"}, tainted=["gone:NoExecute"]))
+    assert sorted(snapshot.sets(WEB).members) == ["b", "c"]
+    put(snapshot, speaker(zone="b"))
+    assert sorted(snapshot.sets(WEB).members) == ["b"]
+    delete(snapshot, "DaemonSet", "announcer", "kube-system")
+    assert sorted(snapshot.sets(WEB).members) == ["a", "b", "c"]
+
+    put(snapshot, alb("api"))
+    assert snapshot.services[Key("shop", "api")].plan.provider == "aws"
+    delete(snapshot, "Ingress", "site")
+    assert snapshot.services[Key("shop", "api")].plan.provider == "nodeport"
+
+
+def test_an_announcers_affinity_can_make_it_follow_the_label():
+    required = {"nodeSelectorTerms": [expression("DoesNotExist", key=EXCLUDE)]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+    snapshot = snapshot_of(
+        node("a", {EXCLUDE: "true"}), node("b"), kube_vip(affinity=affinity), balancer()
+    )
+    sets = snapshot.sets(WEB)
+    assert (sets.follows_label, list(sets.serving)) == (True, ["b"])
+    assert snapshot.index.matching(sets.plan.nodes.ignoring(EXCLUDE)).bit_count() == 2
+
+
+def test_only_what_is_read_of_a_daemon_sets_containers_is_kept():
+    secret = {"svc_enable": "true", "bgp_peers": "192.0.2.1:64512:password"}
+    snapshot = snapshot_of(kube_vip(env=secret), announcer("agent", env=secret, name="agent"))
+    kept = {
+        name: [each.options for each in found.containers]
+        for name, found in snapshot.daemon_sets["kube-system"].items()
+    }
+    assert kept == {"announcer": [{"svc_enable": "true"}], "agent": []}
+
+
+@pytest.mark.parametrize(("provider_id", "known"), [("aws:///c", False), ("", True)])
+def test_ingresses_that_may_not_be_read_matter_only_on_aws(provider_id, known):
+    snapshot = snapshot_of(on(provider_id), service("web"))
+    snapshot.set_unreadable(INGRESSES, "forbidden")
+    assert (snapshot.services[WEB].sets is not None) == known
+
+
+def test_the_server_leaves_a_cluster_ip_alone():
+    web = having(service("web", "ClusterIP"), externalIPs=[address("a")])
+    assert isinstance(snapshot_of(*ZONES, web).services[WEB].plan, Ignored)

@@ -126,6 +126,9 @@ def test_the_impact_of_a_change_is_what_making_it_does(seed):
         change = Change(overlay(old), overlay(new), drained)
         effects = Judgement(snapshot, change, assuming=overlay(assumed)).effects
         before, after = world(old), world(new, names * drained)
+        down = {name for name in names * drained if old[name] and naive.is_excluded(old[name])}
+        for sets in after.values():
+            sets["serving"] -= down
         assert sorted(
             (key.name, *((t.eligible, t.ready, t.serving) for t in (e.before, e.after)), e.breach)
             for e in effects

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from webhook._engine.diagnosis import why_empty, why_not_serving
+from webhook._engine.diagnosis import faults, ignored_labels, why_empty, why_not_serving
 from webhook._engine.judgement import Change, Judgement, remedy
 from webhook._engine.sets import Sets, View
 from webhook._engine.snapshot import Snapshot
 from webhook._model import names
-from webhook._model.objects import LOAD_BALANCER, Key
+from webhook._model.objects import Key
 from webhook._rules.messages import serving_shortfall, shortfall, still_served
 from webhook._rules.risk import Effect, Minimum, State
 from webhook._rules.text import first_few, one_line, quoted
@@ -21,11 +21,15 @@ class Kind(StrEnum):
     """Worst first."""
 
     NOT_SERVING = "NotServing"
+    PORT_TAKEN = "PortTaken"
+    NO_HEALTH_CHECK = "NoHealthCheck"
     BELOW_MINIMUM = "BelowMinimum"
     UNREADABLE = "Unreadable"
     UNKNOWN_KEY = "UnknownKey"
     NODE_LOSS = "NodeLoss"
     ZONE_LOSS = "ZoneLoss"
+    NO_PROVIDER_ID = "NoProviderID"
+    LABEL_IGNORED = "LabelIgnored"
     NO_ROOM = "NoRoomForHash"
     PENDING_ADDRESS = "PendingAddress"
 
@@ -40,7 +44,12 @@ class Finding(NamedTuple):
     @property
     def fails(self) -> bool:
         """The others are only notes."""
-        return self.kind not in (Kind.NO_ROOM, Kind.PENDING_ADDRESS)
+        return self.kind not in (
+            Kind.NO_PROVIDER_ID,
+            Kind.LABEL_IGNORED,
+            Kind.NO_ROOM,
+            Kind.PENDING_ADDRESS,
+        )
 
 
 class Check:
@@ -70,12 +79,31 @@ class Check:
     def _health(self, view: View, sets: Sets) -> Iterator[Finding]:
         snapshot, service = self._snapshot, view.service
         tally, minimum, key = sets.tally, sets.plan.minimum, service.key
-        if service.type == LOAD_BALANCER and not service.ingress:
+        found = [
+            Finding(key, Kind(f.reason), f.message, f.remedy)
+            for f in faults(snapshot, service, sets)
+        ]
+        yield from found
+        if not (sets.plan.has_address or any(each.fails for each in found)):
             advice = "if it stays so, look at the load balancer's controller"
             yield Finding(key, Kind.PENDING_ADDRESS, "its load balancer has no address yet", advice)
         if view.state is State.OK:
-            return
-        if self._partial and sets.plan.local and sets.candidates and not sets.backends.has_slices:
+            if minimum.nodes and self._lacks_slices(view, sets):
+                message = "it has no serving nodes: it has no EndpointSlice"
+                yield Finding(
+                    key,
+                    Kind.NOT_SERVING,
+                    message,
+                    "give it a selector that matches ready Pods, or a slice",
+                )
+        elif ignored := ignored_labels(snapshot, sets):
+            message = (
+                f"it has {shortfall(tally, minimum)} only by the exclude label, which"
+                " does not move its traffic"
+                f" ({first_few(ignored, len(ignored), 60)}){still_served(tally)}"
+            )
+            yield Finding(key, Kind.LABEL_IGNORED, message, f"to take a node out, use {sets.lever}")
+        elif self._partial and sets.plan.local and sets.candidates and not sets.backends.has_slices:
             self.unjudged[key] = "it is Local, and has no EndpointSlice"
         elif minimum.is_outage(tally):
             message = f"it has no serving nodes: {why_not_serving(snapshot, sets)}"
@@ -86,6 +114,16 @@ class Check:
             if not tally.eligible:
                 message += f": {why_empty(snapshot, sets)}{still_served(tally)}"
             yield Finding(key, Kind.BELOW_MINIMUM, message, _cure(sets) + _or_lower(minimum))
+
+    def _lacks_slices(self, view: View, sets: Sets) -> bool:
+        """Whether a Service has none, where it would have if it had endpoints."""
+        service = view.service
+        if sets.backends.has_slices or (self._partial and not self._snapshot.slices):
+            return False
+        if sets.plan.provider == "cilium" and not service.pod_selector:
+            return False  # Cilium announces its own gateways without one
+        # A manifest that was never applied has no slice yet either.
+        return bool(service.ingress or (service.pod_selector and service.uid))
 
     def _survive(self, kind: Kind, noun: str, groups: Mapping[str, Sequence[str]]) -> None:
         losses: dict[Key, list[str]] = {}

@@ -1,15 +1,17 @@
 """Words why a Service has no eligible or no serving nodes, and `explain`'s notes on it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from webhook._engine.nodes import NodeSet
 from webhook._engine.sets import Sets
 from webhook._engine.snapshot import Snapshot
 from webhook._model.objects import LOAD_BALANCER, Node, Service
 from webhook._providers.catalog import PROVIDERS
+from webhook._providers.interface import Fault, Observed
 from webhook._rules.messages import false_exclude_label, node_phrase
-from webhook._rules.reasons import Reason, describe, describe_mark, has_false_exclude_label
+from webhook._rules.reasons import Mark, Reason, describe, describe_mark, has_false_exclude_label
+from webhook._rules.risk import State, Tally
 from webhook._rules.text import first_few
 
 
@@ -35,7 +37,10 @@ def why_empty(snapshot: Snapshot, sets: Sets, last_hosts: Sequence[str] = ()) ->
             examples.setdefault(reason, node)
     [(reason, count)] = counts.most_common(1)
     example = examples[reason]
-    cause = f"{node_phrase(example.name)} {describe(reason, example, snapshot.rules)}"
+    phrase = describe(reason, example, snapshot.rules)
+    if reason is Reason.NOT_SELECTED:
+        phrase = _why_not_selected(snapshot, sets, example)
+    cause = f"{node_phrase(example.name)} {phrase}"
     return f"{cause} ({reason}, {count} of {len(nodes)} nodes)" if len(nodes) > 1 else cause
 
 
@@ -58,7 +63,7 @@ def why_not_serving(snapshot: Snapshot, sets: Sets, last_hosts: Sequence[str] = 
 def why_node_is_not_serving(snapshot: Snapshot, sets: Sets, node: Node) -> str:
     """A phrase to follow the node's name."""
     if node.name not in sets.selected:
-        return describe(Reason.NOT_SELECTED, node, snapshot.rules)
+        return _why_not_selected(snapshot, sets, node)
     if not node.alive:
         reason = Reason.NETWORK_UNAVAILABLE if node.ready else Reason.NOT_READY
         return describe(reason, node, snapshot.rules)
@@ -69,7 +74,7 @@ def why_node_is_not_serving(snapshot: Snapshot, sets: Sets, node: Node) -> str:
 
 def remarks(snapshot: Snapshot, service: Service, sets: Sets) -> Iterator[str]:
     """What the three sets do not show, and may yet keep traffic from a Service."""
-    if service.type == LOAD_BALANCER and not service.ingress:
+    if not sets.plan.has_address:
         yield "its load balancer has no address yet, so no traffic reaches these nodes through it"
     if service.type == LOAD_BALANCER and not (service.allocates_node_ports or service.node_ports):
         yield (
@@ -81,7 +86,46 @@ def remarks(snapshot: Snapshot, service: Service, sets: Sets) -> Iterator[str]:
     nodes = [snapshot.nodes[name] for name in sorted(sets.selected)]
     if odd := next(filter(has_false_exclude_label, nodes), None):
         yield false_exclude_label(odd.name)
+    yield from sets.plan.selection.notes
     yield from PROVIDERS[sets.plan.provider].remarks(service, nodes)
+
+
+def faults(snapshot: Snapshot, service: Service, sets: Sets) -> Iterable[Fault]:
+    """What a Service's provider finds wrong with its load balancer."""
+    provider = sets.plan.provider
+    views = snapshot.services.values()
+    observed = Observed(
+        service,
+        map(snapshot.nodes.__getitem__, snapshot.index.names(sets.targets)),
+        snapshot.index.names(sets.targets & ~sets.serving.bits),
+        (view.service for view in views if view.sets and view.sets.plan.provider == provider),
+    )
+    return PROVIDERS[provider].faults(observed, snapshot.facts)
+
+
+def ignored_labels(snapshot: Snapshot, sets: Sets) -> list[str]:
+    """The nodes whose exclude label its load balancer ignores, if only that puts it at risk."""
+    index, minimum = snapshot.index, sets.plan.minimum
+    if minimum.state(sets.tally) is State.OK:
+        return []
+    ignored = [
+        name
+        for name in index.names(sets.targets & index.marked[Mark.EXCLUDE_LABEL])
+        if snapshot.node_reasons(snapshot.nodes[name]) == (Reason.EXCLUDED_BY_LABEL,)
+    ]
+    candidates = sets.candidates | sum(map(index.bit, ignored))
+    eligible, tier = sets.backends.eligible(candidates, sets.backends.hosts)
+    enough = minimum.state(Tally(eligible.bit_count(), len(sets.serving), tier)) is State.OK
+    return sorted(ignored) if enough else []
+
+
+def _why_not_selected(snapshot: Snapshot, sets: Sets, node: Node) -> str:
+    selection = sets.plan.selection
+    if selection.nodes.conditions and not snapshot.index.matching(
+        selection.nodes
+    ) & snapshot.index.bit(node.name):
+        return f"is not among the nodes of {' and '.join(selection.sources[-2:])}"
+    return describe(Reason.NOT_SELECTED, node, snapshot.rules)
 
 
 def _why_none_selected(snapshot: Snapshot, sets: Sets) -> str:

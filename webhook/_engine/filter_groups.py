@@ -35,8 +35,15 @@ class FilterGroup:
         self.local: set[Key] = set()
 
     @functools.cached_property
+    def by_labels(self) -> Bits:
+        return self._index.by_labels(self.nodes)
+
+    @property
     def selected(self) -> Bits:
-        return self._index.matching(self.nodes)
+        bits = self.by_labels
+        for condition in self.nodes.conditions:
+            bits &= self._index.meeting(condition)
+        return bits
 
     def add(self, key: Key, profile: Profile | None) -> None:
         if profile is None:
@@ -85,7 +92,7 @@ class FilterGroups:
         """Forget the selections that read these labels, or with None all of them."""
         for group in self:
             if labels is None or not group.keys.isdisjoint(labels):
-                vars(group).pop("selected", None)
+                vars(group).pop("by_labels", None)
 
     def selecting(self, node: Bits) -> list[FilterGroup]:
         return [group for group in self if group.selected & node]

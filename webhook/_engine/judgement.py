@@ -3,6 +3,7 @@
 Reviews, the budget, the guard and every command use this, so they cannot disagree.
 """
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 
@@ -17,9 +18,10 @@ from webhook._engine.plans import Unreadable
 from webhook._engine.sets import Sets
 from webhook._engine.snapshot import Snapshot
 from webhook._model import names
-from webhook._model.objects import Key, Node, Tier
+from webhook._model.objects import Key, Node, Service, Tier
 from webhook._model.resources import DAEMON_SETS
 from webhook._rules.daemon_sets import evicting_taints
+from webhook._rules.reasons import is_excluded
 from webhook._rules.risk import Effect, Minimum, Tally
 
 _NOTHING: Overlay = MappingProxyType({})
@@ -75,7 +77,9 @@ class Judgement:
         self._bits = _bits(snapshot, [*assuming, *change.after])
         self._changed: Bits = sum(self._bits[name] for name in change.after)
         self._before = OverlaidIndex(snapshot, {**assuming, **change.before}, self._bits)
-        self._after = OverlaidIndex(snapshot, {**assuming, **change.after}, self._bits)
+        self._after = OverlaidIndex(
+            snapshot, {**assuming, **change.after}, self._bits, self._down()
+        )
         self._taken_already = self._assumed_losses()
         losses = self._losses(worst_case)
         self.doubts: Collection[Doubt] = losses.doubts
@@ -117,15 +121,42 @@ class Judgement:
             for key, view in self._snapshot.services.items():
                 if isinstance(view.plan, Unreadable):
                     causes[key] = view.plan.why
-                elif (
-                    view.sets
-                    and view.sets.plan.local
-                    and view.service.pod_selector
-                    and not view.sets.backends.has_slices
-                    and self._before.selected(view.sets.group) & harmed
-                ):
-                    causes[key] = "it is Local, and has no EndpointSlice"
+                elif view.sets and (why := self._misjudged(view.service, view.sets, harmed)):
+                    causes[key] = why
         return causes
+
+    def guessed(self) -> list[Key]:
+        """The affected Services whose load balancer is only a guess."""
+        keys = {key for effect in self.effects for key in effect.services}.union(self.taken)
+        return sorted(key for key in keys if self._snapshot.sets(key).plan.selection.guess)
+
+    def _misjudged(self, service: Service, sets: Sets, harmed: Bits) -> str | None:
+        """Why a Service's counts may be wrong, in a way that could hide a breach."""
+        facts, plan = self._snapshot.facts, sets.plan
+        selects_harmed = self._before.selected(sets.group) & harmed
+        if service.pod_selector and not sets.backends.has_slices:
+            if plan.local and selects_harmed:
+                return "it is Local, and has no EndpointSlice"
+            if facts.from_files and self._takes_pods:
+                return "it has no EndpointSlice in the input, so its Pods may be anywhere"
+        if service.key in self.taken and plan.minimum.is_outage(sets.tally):
+            return "the change takes Pods of it, and nodeward already counts no node as serving it"
+        unseen = plan.selection.assumes or plan.selection.guess
+        if unseen and selects_harmed and DAEMON_SETS in facts.unreadable:
+            return f"DaemonSets cannot be read: {facts.unreadable[DAEMON_SETS]}"
+        return None
+
+    @functools.cached_property
+    def _takes_pods(self) -> bool:
+        change = self._change
+        return (
+            change.drained
+            or change.evicted is not None
+            or any(
+                old and (new is None or not evicting_taints(new) <= set(old.taints))
+                for old, new in ((change.before[name], change.after[name]) for name in change.after)
+            )
+        )
 
     def _harmed_nodes(self) -> Bits:
         """The changed nodes that could be of less use to some Service than they were."""
@@ -144,6 +175,15 @@ class Judgement:
             ):
                 harmed |= self._bits[name]
         return harmed
+
+    def _down(self) -> Bits:
+        """The drained nodes that were excluded already.
+
+        Their cordon lowers no eligible count, so nothing else would show that a load balancer
+        which ignores the label is about to lose them, as kube-vip's control-plane nodes are lost.
+        """
+        before = self._change.before.items() if self._change.drained else ()
+        return sum(self._bits[name] for name, node in before if node and is_excluded(node))
 
     def _assumed_losses(self) -> EndpointsLeft:
         if not self._assuming:

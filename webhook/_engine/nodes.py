@@ -7,6 +7,7 @@ microsecond, however many Services have a set of their own.
 import functools
 import hashlib
 import itertools
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -14,7 +15,7 @@ from msgspec import Struct
 
 from webhook._model.objects import Node
 from webhook._rules.reasons import ENDS_MEMBERSHIP, Mark, Marks, Reason, marks_of, taints_among
-from webhook._rules.selectors import NodeFilter, Selector
+from webhook._rules.selectors import Condition, NodeFilter, Selector
 from webhook._rules.settings import RuleSettings
 
 
@@ -53,7 +54,8 @@ GONE = NodeState()
 
 
 class NodeIndex:
-    def __init__(self) -> None:
+    def __init__(self, nodes: Mapping[str, Node]) -> None:
+        """Whoever changes `nodes` must then call `replace`."""
         self.everyone: Bits = 0
         self.members: Bits = 0
         self.available: Bits = 0
@@ -63,6 +65,10 @@ class NodeIndex:
         self.states: dict[str, NodeState] = {}
         self.schemes: Counter[str] = Counter()  # of the nodes' provider IDs
         self.labelled: dict[str, dict[str, Bits]] = {}  # by key, and then by value
+        self.addresses: Counter[str] = Counter()
+        # The nodes that meet each condition, for as long as some filter has it.
+        self._meeting: weakref.WeakKeyDictionary[Condition, Bits] = weakref.WeakKeyDictionary()
+        self._nodes = nodes
         self._slots: dict[str, int] = {}
         self._free: list[int] = []
         # By slot.
@@ -87,7 +93,21 @@ class NodeIndex:
         return _pick(self._names, bits)
 
     def matching(self, nodes: NodeFilter) -> Bits:
+        bits = self.by_labels(nodes)
+        for condition in nodes.conditions:
+            bits &= self.meeting(condition)
+        return bits
+
+    def by_labels(self, nodes: NodeFilter) -> Bits:
         return _union(map(self._matching, nodes.selectors))
+
+    def meeting(self, condition: Condition) -> Bits:
+        if (bits := self._meeting.get(condition)) is None:
+            bits = _union(
+                self.bit(name) for name, node in self._nodes.items() if condition.holds(node)
+            )
+            self._meeting[condition] = bits
+        return bits
 
     def replace(self, name: str, old: Node | None, new: Node | None, node_state: NodeState) -> None:
         if old is None:
@@ -97,6 +117,13 @@ class NodeIndex:
         self._relabel(bit, old.labels if old else {}, new.labels if new else {})
         self.schemes -= Counter([_scheme(old)] if old else [])
         self.schemes += Counter([_scheme(new)] if new else [])
+        self.addresses.update(new.addresses if new else ())
+        for address in old.addresses if old else ():
+            self.addresses[address] -= 1
+            if not self.addresses[address]:
+                del self.addresses[address]
+        for condition, bits in list(self._meeting.items()):
+            self._meeting[condition] = with_bit(bits, bit, new is not None and condition.holds(new))
         self.everyone = with_bit(self.everyone, bit, new is not None)
         self.members = with_bit(self.members, bit, node_state.member)
         self.available = with_bit(self.available, bit, node_state.available)

@@ -1,10 +1,19 @@
 """Decides whether a Service is covered, and if so by which provider, nodes and minimum."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from webhook._model import names
-from webhook._model.objects import LOAD_BALANCER, NODE_PORT, Service
+from webhook._model.objects import (
+    CLUSTER_IP,
+    LOAD_BALANCER,
+    NODE_PORT,
+    Container,
+    DaemonSet,
+    Service,
+)
 from webhook._providers.catalog import (
     PROVIDERS,
     SHARED_ANNOTATIONS,
@@ -13,6 +22,8 @@ from webhook._providers.catalog import (
 )
 from webhook._providers.interface import (
     Cluster,
+    MissingFromInputError,
+    Provider,
     Selection,
     UnreadableError,
     annotated_selector,
@@ -28,6 +39,8 @@ _READ_ANNOTATIONS = (
     *SHARED_ANNOTATIONS,
     *(prefix for provider in PROVIDERS.values() for prefix in provider.annotations),
 )
+_ANNOUNCERS = [each.announcer for each in PROVIDERS.values() if each.announcer]
+_MAX_OPTION = 512  # no image name or load balancer class is longer
 _TO_PODS = "its load balancer goes straight to Pods"
 _LOST = Problem(
     "metadata.annotations", "the annotations that nodeward reads are over its limit of 40 KiB"
@@ -65,7 +78,7 @@ class Covered(Struct, frozen=True, gc=False):
     nodes: NodeFilter  # the same, narrowed by our own selector
     local: bool
     minimum: Minimum
-    scope: Scope | None  # None while it cannot be read
+    scope: Scope | None  # None while it cannot be read, and for a ClusterIP, which has no hash
     dns: DnsRequest | None
     problems: tuple[Problem, ...]
     traffic_delay: float | None  # the Service's own, in seconds
@@ -81,11 +94,35 @@ def trimmed(service: Service) -> Service:
     return service if len(kept) == len(service.annotations) else replace(service, annotations=kept)
 
 
-def resolve(service: Service, policy: Policy, rules: RuleSettings, cluster: Cluster) -> Plan:
+def trimmed_daemon_set(daemon_set: DaemonSet) -> DaemonSet:
+    """With only an announcer's container, and only the options that its provider reads."""
+    kept = [
+        Container(
+            each.image[-_MAX_OPTION:],
+            {
+                name: each.options[name][:_MAX_OPTION]
+                for name in announcer.options
+                if name in each.options
+            },
+        )
+        for each in daemon_set.containers
+        for announcer in _ANNOUNCERS
+        if announcer.runs_in(each)
+    ]
+    return replace(daemon_set, containers=tuple(kept[:1]))
+
+
+def resolve(
+    service: Service, policy: Policy, rules: RuleSettings, cluster: Cluster, *, cluster_ips: bool
+) -> Plan:
+    """With `cluster_ips`, a ClusterIP is judged too if its traffic enters through nodes."""
     problems = policy.problems
     if policy.ignored:
         return Ignored("it is ignored, by annotation or by class", True, problems)
-    if service.type not in (NODE_PORT, LOAD_BALANCER):
+    is_cluster_ip = service.type == CLUSTER_IP
+    if service.type not in (NODE_PORT, LOAD_BALANCER) and not (
+        is_cluster_ip and cluster_ips and any(_recognising(service, cluster))
+    ):
         return Ignored(f"it is of type {service.type}", problems=problems)
     if service.annotations_lost:
         return Unreadable(_LOST.message, None, policy.minimum, policy.dns, (*problems, _LOST))
@@ -106,6 +143,8 @@ def resolve(service: Service, policy: Policy, rules: RuleSettings, cluster: Clus
         if selection is None:
             return Ignored(_TO_PODS, problems=policy.problems)
         selection = _with_shared_selectors(service, selection)
+        if policy.provider or (rules.provider and service.type == LOAD_BALANCER):
+            selection = replace(selection, guess=False)
     except UnreadableError as error:
         return unreadable(provider, error.problem, error.problem)
     if policy.selector is None:
@@ -115,13 +154,13 @@ def resolve(service: Service, policy: Policy, rules: RuleSettings, cluster: Clus
         why,
         selection,
         selection.nodes.narrowed(policy.selector),
-        service.local,
+        service.local or selection.local,
         policy.minimum,
-        policy.scope,
-        policy.dns,
+        None if is_cluster_ip else policy.scope,
+        None if is_cluster_ip else policy.dns,
         problems,
         policy.traffic_delay,
-        service.type != LOAD_BALANCER or bool(service.ingress),
+        service.type != LOAD_BALANCER or bool(service.ingress) or provider == "external-ips",
     )
 
 
@@ -149,15 +188,31 @@ def released_addresses(old: Service, new: Service, plan: Plan) -> list[str]:
 def _choose_provider(
     service: Service, annotated: str, rules: RuleSettings, cluster: Cluster
 ) -> tuple[str, str]:
-    if annotated:
+    if annotated and service.type != CLUSTER_IP:
         return annotated, f"{names.PROVIDER} says so"
     if rules.provider and service.type == LOAD_BALANCER:
         return rules.provider, "--provider says so"
-    return next(
-        (name, why)
-        for name, provider in PROVIDERS.items()
-        if (why := provider.recognise(service, cluster))
-    )
+    candidates = _recognising(service, cluster)
+    first, why = next(candidates)
+    if first.announces and not _announces(first, service, cluster):
+        for other, other_why in candidates:
+            if other.announces and _announces(other, service, cluster):
+                return other.name, other_why
+    return first.name, why
+
+
+def _recognising(service: Service, cluster: Cluster) -> Iterator[tuple[Provider, str]]:
+    for provider in PROVIDERS.values():
+        if service.type in provider.types and (why := provider.recognise(service, cluster)):
+            yield provider, why
+
+
+def _announces(provider: Provider, service: Service, cluster: Cluster) -> bool:
+    try:
+        selection = provider.select(service, cluster)
+    except UnreadableError as error:  # unless its objects are only absent, it may well
+        return not isinstance(error, MissingFromInputError)
+    return selection is not None and bool(selection.nodes.selectors)
 
 
 def _with_shared_selectors(service: Service, selection: Selection) -> Selection:

@@ -7,7 +7,7 @@ from webhook._engine.filter_groups import FilterGroup, Profile
 from webhook._engine.nodes import Bits, NodeIndex, NodeSet
 from webhook._engine.plans import Covered, Ignored, Plan
 from webhook._model import names
-from webhook._model.objects import Service, Stamp
+from webhook._model.objects import CLUSTER_IP, Service, Stamp
 from webhook._rules.policy import Policy
 from webhook._rules.reasons import LABEL_MARKS
 from webhook._rules.risk import State, Tally
@@ -112,8 +112,8 @@ class View:
 
     @property
     def covered(self) -> bool:
-        """True also while its nodes cannot be worked out."""
-        return not isinstance(self.plan, Ignored)
+        """Whether it gets a hash. True also while its nodes cannot be worked out."""
+        return not isinstance(self.plan, Ignored) and self.service.type != CLUSTER_IP
 
     @property
     def state(self) -> State:

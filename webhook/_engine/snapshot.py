@@ -11,12 +11,11 @@ from webhook._engine.cluster_facts import ClusterFacts
 from webhook._engine.filter_groups import FilterGroup, FilterGroups
 from webhook._engine.index import Index
 from webhook._engine.nodes import GONE, NodeIndex, NodeState
-from webhook._engine.plans import Covered, Plan, Unreadable, resolve, trimmed
+from webhook._engine.plans import Covered, Plan, Unreadable, resolve, trimmed, trimmed_daemon_set
 from webhook._engine.sets import Sets, View
 from webhook._model import resources
 from webhook._model.objects import (
-    LOAD_BALANCER,
-    NODE_PORT,
+    AlbIngress,
     DaemonSet,
     EndpointSlice,
     Key,
@@ -53,21 +52,23 @@ class Observer:
 
 
 class Snapshot:
-    def __init__(self, rules: RuleSettings) -> None:
-        self.rules = rules
+    def __init__(self, rules: RuleSettings, *, cluster_ips: bool = False) -> None:
+        """Commands pass `cluster_ips`, to judge those with external IPs or host ports as well."""
+        self.rules, self._cluster_ips = rules, cluster_ips
         self.revision = 0  # rises with every change that observers are told of
         self.nodes: dict[str, Node] = {}
         self.services: dict[Key, View] = {}
         self.slices: dict[Key, EndpointSlice] = {}
-        self.daemon_sets: dict[str, dict[str, DaemonSet]] = {}  # by namespace, and then by name
-        self.index = NodeIndex()
+        self.index = NodeIndex(self.nodes)
         self.facts = ClusterFacts(self.index, has_health_port=bool(rules.health_check_node_port))
+        self.daemon_sets = self.facts.daemon_sets
         self.groups = FilterGroups(self.index)
         self.hosted: Index[str, Key] = Index()  # node -> covered Services with an endpoint there
         self.local: set[Key] = set()  # the Services with sets that are Local
         self.proxied: set[Key] = set()  # Services that a proxy on every node answers for
         self.unreadable: set[Key] = set()  # Services whose nodes cannot be worked out
         self.dns_requests: Index[str, Key] = Index()  # DNS name -> Services that ask for it
+        self._by_address: Index[str, Key] = Index()  # ingress address or external IP -> Services
         self._graced: set[str] = set()
         self._slices_by_service: Index[Key, Key] = Index()
         self._observers: list[Observer] = []
@@ -88,7 +89,9 @@ class Snapshot:
         elif isinstance(new, EndpointSlice):
             self._change_slice(new.key, new)
         elif isinstance(new, DaemonSet):
-            self.daemon_sets.setdefault(new.key.namespace, {})[new.key.name] = new
+            self._change_daemon_set(new.key, trimmed_daemon_set(new))
+        elif isinstance(new, AlbIngress):
+            self._resolve(self.facts.replace_ingress(new.key, new))
         elif self.facts.replace(new.resource, new.key, new):
             self._resolve_again()
 
@@ -100,18 +103,24 @@ class Snapshot:
                 self._change_service(key, None)
             case resources.ENDPOINT_SLICES:
                 self._change_slice(key, None)
-            case resources.DAEMON_SETS if key.name in self.daemon_sets.get(key.namespace, ()):
-                del self.daemon_sets[key.namespace][key.name]
-                if not self.daemon_sets[key.namespace]:
-                    del self.daemon_sets[key.namespace]
+            case resources.DAEMON_SETS:
+                self._change_daemon_set(key, None)
+            case resources.INGRESSES:
+                self._resolve(self.facts.replace_ingress(key, None))
             case _ if resource.custom and self.facts.replace(resource, key, None):
                 self._resolve_again()
 
     def set_unreadable(self, resource: Resource, cause: str | None) -> None:
         """Say why an optional kind cannot be read, or with None that it can be again."""
         self.facts.set_unreadable(resource, cause)
-        if resource.custom:
+        self._resolve_again()
+
+    def _change_daemon_set(self, key: Key, new: DaemonSet | None) -> None:
+        versions = self.facts.replace_daemon_set(key, new)
+        if any(each.containers for each in versions):  # it is an announcer
             self._resolve_again()
+        elif any(each.host_ports for each in versions):
+            self._resolve([each for each in self.services if each.namespace == key.namespace])
 
     # Nodes
 
@@ -152,6 +161,8 @@ class Snapshot:
             self.groups.select_again(relabelled)
         if self.facts.nodes_made_a_difference():
             self._resolve_again()
+        for address in {*(old.addresses if old else ())} ^ {*(new.addresses if new else ())}:
+            self._resolve(self._by_address[address])
 
         if self._observers:
             touched = self._touched(name, old, was, was_in)
@@ -184,12 +195,12 @@ class Snapshot:
     # Services
 
     def plan(self, service: Service) -> Plan:
-        return resolve(service, self._policy(service), self.rules, self.facts)
+        return self._plan(service, self._policy(service))
 
     def evaluate(self, service: Service) -> View:
         """How a Service would be seen, without storing it."""
         policy = self._policy(service)
-        return self._view(service, policy, resolve(service, policy, self.rules, self.facts))
+        return self._view(service, policy, self._plan(service, policy))
 
     def reasons(self, sets: Sets, node: Node) -> tuple[Reason, ...]:
         """Every reason that keeps a stored node out of a Service's eligible set."""
@@ -221,6 +232,9 @@ class Snapshot:
     def _policy(self, service: Service) -> Policy:
         return read_policy(service, self.rules, PROVIDERS)
 
+    def _plan(self, service: Service, policy: Policy) -> Plan:
+        return resolve(service, policy, self.rules, self.facts, cluster_ips=self._cluster_ips)
+
     def _put_service(self, service: Service) -> None:
         service, old = trimmed(service), self.services.get(service.key)
         if old and old.service == service:
@@ -235,28 +249,35 @@ class Snapshot:
         if not isinstance(plan, Covered):
             return View(service, policy, plan, None)
         group = self.groups.of(plan.nodes)
-        return View(service, policy, plan, Sets(plan, group, self._backends(service), self.index))
+        backends = self._backends(replace(service, local=plan.local))
+        return View(service, policy, plan, Sets(plan, group, backends, self.index))
 
     def _backends(self, service: Service) -> Backends:
         old = self.services.get(service.key)
         if old and old.sets:
             stored = old.service
-            if (stored.local, stored.ip_families) == (service.local, service.ip_families):
+            if (old.sets.plan.local, stored.ip_families) == (service.local, service.ip_families):
                 return old.sets.backends
         return Backends(service, self.slices_of(service.key), self.index)
 
     def _resolve_again(self) -> None:
         """Work out every plan again, since something that providers read has changed."""
-        for key, view in self.services.items():
-            if view.service.type not in (NODE_PORT, LOAD_BALANCER):
+        self.facts.forget_answers()
+        self._resolve(self.services)
+
+    def _resolve(self, services: Iterable[Key]) -> None:
+        for key in list(services):
+            if (view := self.services.get(key)) is None:
                 continue
-            plan = resolve(view.service, view.policy, self.rules, self.facts)
+            plan = self._plan(view.service, view.policy)
             if plan != view.plan:
                 self._change_service(key, self._view(view.service, view.policy, plan))
 
     def _change_service(self, key: Key, new: View | None) -> None:
         old = self.services.get(key)
         old_sets, new_sets = old.sets if old else None, new.sets if new else None
+        self._by_address.remove(_addresses_of(old), key)
+        self._by_address.add(_addresses_of(new), key)
         self.dns_requests.remove(_dns_names(old), key)
         self.dns_requests.add(_dns_names(new), key)
         (self.local.add if new_sets and new_sets.plan.local else self.local.discard)(key)
@@ -355,6 +376,10 @@ def _outline(sets: Sets) -> object:
     if sets.plan.local:
         return backends.hosts, sets.serving.bits
     return backends.reachable(backends.hosts)
+
+
+def _addresses_of(view: View | None) -> Iterable[str]:
+    return (*view.service.ingress_addresses, *view.service.external_ips) if view else ()
 
 
 def _dns_names(view: View | None) -> Iterable[str]:

@@ -89,7 +89,7 @@ def _kind(document: Document) -> Kind | None:
     spelling, wanted = kind.resource.kind, kind.resource.api_version
     # The API group matters: Knative has a Service, and Calico and Longhorn each have a Node.
     if document.api_version is not None and version != wanted:
-        if _group(version) != _group(wanted):
+        if _group(version) not in (_group(each.api_version) for each in kind.resource.variants):
             return None
         # An optional kind's versions come and go with other projects' releases, and share fields.
         if not kind.optional:

@@ -50,10 +50,18 @@ async def server_version(client: Client, *, timeout: float = 15) -> tuple[int, .
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
-async def is_defined(client: Client, resource: Resource) -> bool:
-    """Asks discovery, which everyone may read. A list would get a 403 even for a missing kind."""
-    found = await client.find(f"/apis/{resource.api_version}")
-    return any(each["name"] == resource.plural for each in (found or {}).get("resources", ()))
+async def served_as(client: Client, resource: Resource) -> Resource | None:
+    """The kind in the first of its API versions that the cluster has, if it has any.
+
+    This asks discovery, which everyone may read. A list would get a 403 even for a missing kind.
+    """
+    if not resource.custom:
+        return resource
+    for variant in resource.variants:
+        found = await client.find(f"/apis/{variant.api_version}")
+        if any(each["name"] == resource.plural for each in (found or {}).get("resources", ())):
+            return variant
+    return None
 
 
 async def _allowed(client: Client, verb: str, need: Need) -> bool:

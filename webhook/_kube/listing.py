@@ -1,16 +1,18 @@
 """Paged lists, so that neither side holds a whole cluster's JSON, and when to list again."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 
 import msgspec
 
 from webhook._engine.snapshot import Snapshot
-from webhook._kube.access import is_defined
+from webhook._kube.access import served_as
 from webhook._kube.client import Client, Query
 from webhook._kube.errors import ApiError, KubeError, TooLargeError
 from webhook._model.decoding import decoder
-from webhook._model.kinds import KINDS
+from webhook._model.kinds import KINDS, Kind
+from webhook._model.resources import DAEMON_SETS
 from webhook._model.wire import Shape
 
 _PAGE_SIZE = 500  # client-go's
@@ -83,21 +85,32 @@ def _page(path: str, body: bytes) -> ListPage:
 
 async def fill(snapshot: Snapshot, client: Client, namespace: str) -> None:
     """With a `namespace`, only its Services are read, and only what bears on them."""
-    for kind in KINDS:
-        resource = kind.resource
-        if resource.custom and not await is_defined(client, resource):
+    served = await asyncio.gather(*(served_as(client, kind.resource) for kind in KINDS))
+    for kind, resource in zip(KINDS, served, strict=True):
+        if resource is None:
             continue
-        # A provider keeps its objects in a namespace of its own.
-        path = resource.path(namespace if kind.namespaced and not resource.custom else "")
-        try:
-            async for item in items(client, path):
-                snapshot.put(kind.codec.read(item))
-        except msgspec.DecodeError as error:
-            raise KubeError(f"an object in {path} cannot be read: {error}") from None
-        except ApiError as error:
-            if not (kind.optional and error.status == HTTPStatus.FORBIDDEN):
-                raise
-            snapshot.set_unreadable(resource, str(error))
+        # A provider keeps its objects and its DaemonSet in a namespace of its own.
+        everywhere = resource.custom or resource is DAEMON_SETS or not kind.namespaced
+        allowed = await _load(
+            snapshot, client, kind, resource.path("" if everywhere else namespace)
+        )
+        if not allowed and namespace and resource is DAEMON_SETS:
+            await _load(snapshot, client, kind, resource.path(namespace))
+
+
+async def _load(snapshot: Snapshot, client: Client, kind: Kind, path: str) -> bool:
+    """Returns False for an optional kind that may not be listed."""
+    try:
+        async for item in items(client, path):
+            snapshot.put(kind.codec.read(item))
+    except msgspec.DecodeError as error:
+        raise KubeError(f"an object in {path} cannot be read: {error}") from None
+    except ApiError as error:
+        if not (kind.optional and error.status == HTTPStatus.FORBIDDEN):
+            raise
+        snapshot.set_unreadable(kind.resource, str(error))
+        return False
+    return True
 
 
 class HistoryError(KubeError):

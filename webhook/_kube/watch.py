@@ -14,7 +14,7 @@ from typing import Any, Generic
 
 import msgspec
 
-from webhook._kube.access import is_defined
+from webhook._kube.access import served_as
 from webhook._kube.client import Client
 from webhook._kube.errors import ApiError, KubeError, NotFoundError, api_error
 from webhook._kube.listing import History, HistoryError, pages
@@ -247,17 +247,19 @@ class OptionalWatch(Watch[M]):
         self, *arguments: Any, report: Callable[[str | None], None], **options: Any
     ) -> None:
         super().__init__(*arguments, **options)
+        self._preferred = self.resource  # `resource` is the API version that the cluster serves
         self._report = report
         self._readable = True
         self._refusals = 0  # since the last list
         self._poll = min(self._timeout / 3, 10)
 
     async def _list(self) -> None:
-        while self.resource.custom and not await is_defined(self._client, self.resource):
+        while not (served := await served_as(self._client, self._preferred)):
             self._forget(set(self._known))
             self._hear()
             self._settle(None)
             await asyncio.sleep(self._poll)
+        self.resource = served
         await super()._list()
         self._settle(None)
 

@@ -17,8 +17,16 @@ from webhook._model.resources import Resource
 
 LOAD_BALANCER = "LoadBalancer"
 NODE_PORT = "NodePort"
+CLUSTER_IP = "ClusterIP"
 IPV4, IPV6 = "IPv4", "IPv6"
-NO_EXECUTE = "NoExecute"
+NO_EXECUTE, NO_SCHEDULE = "NoExecute", "NoSchedule"
+
+# The finalizers and conditions by which a Service shows whose load balancer it has.
+SERVICE_CONTROLLER = "service.kubernetes.io/load-balancer-cleanup"
+GKE_INSTANCE_GROUPS = "gke.networking.io/l4-netlb-v2"
+GKE_ENDPOINT_GROUPS = ("gke.networking.io/l4-ilb-v2", "gke.networking.io/l4-netlb-v3")
+CILIUM_IPAM = "cilium.io/IPAMRequestSatisfied"
+MARKERS = (SERVICE_CONTROLLER, GKE_INSTANCE_GROUPS, *GKE_ENDPOINT_GROUPS, CILIUM_IPAM)
 
 
 class Key(NamedTuple):
@@ -123,7 +131,7 @@ class Service(Struct, frozen=True, gc=False):
     annotations_lost: bool = False  # some that we read were too large to keep
     stamp: Stamp = Stamp()
     room_for_stamp: bool = True
-    type: str = "ClusterIP"
+    type: str = CLUSTER_IP
     local: bool = False  # externalTrafficPolicy: Local
     load_balancer_class: str = ""
     ip_families: tuple[str, ...] = ()  # a manifest that was never stored may name none
@@ -131,6 +139,10 @@ class Service(Struct, frozen=True, gc=False):
     allocates_node_ports: bool = True
     node_ports: tuple[tuple[str, int], ...] = ()  # protocol and port
     ingress: tuple[Ingress, ...] = ()
+    ports: tuple[tuple[str, int], ...] = ()  # likewise, and only of a LoadBalancer
+    external_ips: tuple[str, ...] = ()
+    headless: bool = False
+    markers: tuple[str, ...] = ()  # those of `MARKERS` that it has
 
     def is_restamped(self, old: "Service") -> bool:
         """Whether both have a stamp and differ in nothing else, as around most of our writes."""
@@ -188,12 +200,29 @@ class Toleration(Struct, frozen=True, gc=False):
     effect: str = ""
 
 
+class Container(Struct, frozen=True, gc=False):
+    image: str
+    # Its flags, without their dashes, and its environment. A flag with no value is "true".
+    options: Mapping[str, str] = {}
+
+
 class DaemonSet(Struct, frozen=True, gc=False):
     key: Key
     pod_labels: Mapping[str, str] = {}
     node_selector: Mapping[str, str] = {}
     affinity: tuple[NodeTerm, ...] | None = None  # the required terms, of which one must hold
     tolerations: tuple[Toleration, ...] = ()
+    host_ports: frozenset[int] = frozenset()
+    containers: tuple[Container, ...] = ()  # the snapshot keeps only those of announcers
+    misscheduled: int = 0  # Pods that run on nodes where a new one would not be put
+
+
+class AlbIngress(Struct, frozen=True, gc=False):
+    """An Ingress. Unless it is an AWS Application Load Balancer's, only its key is kept."""
+
+    key: Key
+    services: tuple[str, ...] = ()
+    annotations: Mapping[str, str] = {}  # those that choose the targets
 
 
 class CustomObject(Struct, frozen=True, gc=False):
@@ -208,7 +237,7 @@ class CustomObject(Struct, frozen=True, gc=False):
         return f"{self.resource.kind} {self.key}"
 
 
-Object = Node | Service | EndpointSlice | DaemonSet | CustomObject
+Object = Node | Service | EndpointSlice | DaemonSet | AlbIngress | CustomObject
 
 
 def is_newer(version: str, than: str) -> bool:

@@ -10,6 +10,13 @@ class Resource(NamedTuple):
     kind: str
     plural: str
     custom: bool = False  # exists only while its CustomResourceDefinition does
+    # Other releases of its project serve the same fields under these API versions.
+    also_served_as: tuple[str, ...] = ()
+
+    @property
+    def variants(self) -> "list[Resource]":
+        """Itself first."""
+        return [self, *(self._replace(api_version=each) for each in self.also_served_as)]
 
     @property
     def group(self) -> str:
@@ -24,8 +31,8 @@ class Resource(NamedTuple):
         return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, **fields}
 
 
-def _resource(api_version: str, kind: str, *, custom: bool = False) -> Resource:
-    return Resource(api_version, kind, f"{kind.lower()}s", custom)
+def _resource(api_version: str, kind: str, *others: str, custom: bool = False) -> Resource:
+    return Resource(api_version, kind, f"{kind.lower()}s", custom, others)
 
 
 NODES = _resource("v1", "Node")
@@ -37,6 +44,7 @@ NAMESPACES = _resource("v1", "Namespace")
 SERVICE_ACCOUNTS = _resource("v1", "ServiceAccount")
 ENDPOINT_SLICES = _resource("discovery.k8s.io/v1", "EndpointSlice")
 DAEMON_SETS = _resource("apps/v1", "DaemonSet")
+INGRESSES = Resource("networking.k8s.io/v1", "Ingress", "ingresses")
 LEASES = _resource("coordination.k8s.io/v1", "Lease")
 EVENTS = _resource("events.k8s.io/v1", "Event")
 ACCESS_REVIEWS = _resource("authorization.k8s.io/v1", "SelfSubjectAccessReview")
@@ -48,6 +56,17 @@ NODE_ELIGIBILITIES = Resource(
 METALLB_POOLS = _resource("metallb.io/v1beta1", "IPAddressPool", custom=True)
 METALLB_L2_ADVERTISEMENTS = _resource("metallb.io/v1beta1", "L2Advertisement", custom=True)
 METALLB_BGP_ADVERTISEMENTS = _resource("metallb.io/v1beta1", "BGPAdvertisement", custom=True)
+METALLB_BGP_PEERS = _resource("metallb.io/v1beta2", "BGPPeer", custom=True)
+CALICO_BGP_CONFIGURATIONS = _resource(
+    "crd.projectcalico.org/v1", "BGPConfiguration", "projectcalico.org/v3", custom=True
+)
+CILIUM_BGP_CLUSTER_CONFIGS, CILIUM_BGP_PEER_CONFIGS, CILIUM_BGP_ADVERTISEMENTS = (
+    _resource("cilium.io/v2", f"CiliumBGP{kind}", "cilium.io/v2alpha1", custom=True)
+    for kind in ("ClusterConfig", "PeerConfig", "Advertisement")
+)
+CILIUM_BGP_PEERING_POLICIES = Resource(
+    "cilium.io/v2alpha1", "CiliumBGPPeeringPolicy", "ciliumbgppeeringpolicies", custom=True
+)
 CILIUM_L2_POLICIES = Resource(
     "cilium.io/v2alpha1", "CiliumL2AnnouncementPolicy", "ciliuml2announcementpolicies", custom=True
 )

@@ -4,6 +4,7 @@ msgspec skips the fields that are not declared here without building them.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -13,6 +14,9 @@ from msgspec import UNSET, Raw, Struct, UnsetType, field
 from webhook._model import names
 from webhook._model.decoding import decoder
 from webhook._model.objects import (
+    LOAD_BALANCER,
+    MARKERS,
+    Container,
     CustomObject,
     DaemonSet,
     Endpoint,
@@ -33,6 +37,7 @@ from webhook._model.resources import Resource
 ANNOTATIONS_LIMIT = 256 * 1024
 _STAMP_SIZE = len(names.HASH) + len("v1:0123456789abcdef") + len(names.COUNT) + len("999999")
 _MAX_NAME = 253
+_MAX_LISTED = 256  # of a Service's ports and external IPs, and a DaemonSet's host ports
 _CILIUM_DUMMY = ["192.192.192.192"]
 
 
@@ -55,6 +60,7 @@ class Metadata(Shape):
     deletion_timestamp: str | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
+    finalizers: list[str] | None = None
     owner_references: list[OwnerReference] | None = None
 
     @property
@@ -94,6 +100,7 @@ class WireNode(WireObject):
 
 class _Port(Shape):
     protocol: str = "TCP"
+    port: int = 0
     node_port: int = 0
 
 
@@ -105,6 +112,8 @@ class _ServiceSpec(Shape):
     ports: list[_Port] | None = None
     selector: dict[str, str] | None = None
     allocate_load_balancer_node_ports: bool | None = None
+    cluster_ip: str | None = field(default=None, name="clusterIP")
+    external_ips: list[str] | None = field(default=None, name="externalIPs")
 
 
 class _Ingress(Shape):
@@ -118,6 +127,7 @@ class _LoadBalancerStatus(Shape):
 
 class _ServiceStatus(Shape):
     load_balancer: _LoadBalancerStatus = field(default_factory=_LoadBalancerStatus)
+    conditions: list[_Condition] | None = None
 
 
 class WireService(WireObject):
@@ -183,6 +193,8 @@ def to_service(wire: WireService) -> Service:
     others = dict(metadata.annotations or {})
     stamp = Stamp(others.pop(names.HASH, None), others.pop(names.COUNT, None))
     size = sum(len(key.encode()) + len(value.encode()) for key, value in others.items())
+    ports = spec.ports if spec.type == LOAD_BALANCER else None
+    markers = [*(metadata.finalizers or ()), *(each.type for each in wire.status.conditions or ())]
     return Service(
         key=metadata.key,
         uid=metadata.uid,
@@ -201,6 +213,10 @@ def to_service(wire: WireService) -> Service:
         allocates_node_ports=spec.allocate_load_balancer_node_ports is not False,
         node_ports=tuple((p.protocol, p.node_port) for p in spec.ports or () if p.node_port),
         ingress=tuple(Ingress(i.ip, i.hostname) for i in wire.status.load_balancer.ingress or ()),
+        ports=tuple((each.protocol, each.port) for each in (ports or ())[:_MAX_LISTED]),
+        external_ips=tuple((spec.external_ips or ())[:_MAX_LISTED]),
+        headless=spec.cluster_ip == "None",
+        markers=tuple(each for each in MARKERS if each in markers),
     )
 
 
@@ -288,7 +304,27 @@ class _Affinity(Shape):
     node_affinity: _NodeAffinity | None = None
 
 
+class _Variable(Shape):
+    name: str = ""
+    value: str | None = None
+
+
+class _ContainerPort(Shape):
+    container_port: int = 0
+    host_port: int = 0
+
+
+class _Container(Shape):
+    image: str = ""
+    command: list[str] | None = None
+    args: list[str] | None = None
+    env: list[_Variable] | None = None
+    ports: list[_ContainerPort] | None = None
+
+
 class _PodSpec(Shape):
+    containers: list[_Container] | None = None
+    host_network: bool | None = None
     node_selector: dict[str, str] | None = None
     affinity: _Affinity | None = None
     tolerations: tuple[Toleration, ...] | None = None
@@ -303,8 +339,23 @@ class _Spec(Shape):
     template: _Template = field(default_factory=_Template)
 
 
+class _Status(Shape):
+    number_misscheduled: int = 0
+
+
 class _Wire(WireObject):
     spec: _Spec = field(default_factory=_Spec)
+    status: _Status | None = None
+
+
+def _to_container(wire: _Container) -> Container:
+    options = {each.name: each.value for each in wire.env or () if each.value is not None}
+    words = [*(wire.command or ()), *(wire.args or ())]
+    for word, following in itertools.zip_longest(words, words[1:], fillvalue="-"):
+        if word.startswith("-"):
+            name, equals, value = word.lstrip("-").partition("=")
+            options[name] = value if equals else "true" if following.startswith("-") else following
+    return Container(wire.image, options)
 
 
 def _to_daemon_set(wire: _Wire) -> DaemonSet:
@@ -312,12 +363,17 @@ def _to_daemon_set(wire: _Wire) -> DaemonSet:
     pod = template.spec
     to_nodes = pod.affinity.node_affinity if pod.affinity else None
     required = to_nodes.required_during_scheduling_ignored_during_execution if to_nodes else None
+    ports = [port for each in pod.containers or () for port in each.ports or ()]
+    host_ports = {each.container_port if pod.host_network else each.host_port for each in ports}
     return DaemonSet(
         key=wire.metadata.key,
         pod_labels=template.metadata.labels or {},
         node_selector=pod.node_selector or {},
         affinity=(required.node_selector_terms or ()) if required else None,
         tolerations=pod.tolerations or (),
+        host_ports=frozenset(sorted(host_ports - {0})[:_MAX_LISTED]),
+        containers=tuple(map(_to_container, pod.containers or ())),
+        misscheduled=wire.status.number_misscheduled if wire.status else 0,
     )
 
 

@@ -33,7 +33,8 @@ async def check_cluster(client: Client, settings: Settings) -> None:
 def needs(settings: Settings) -> Iterator[Need]:
     """Every right that a server with these settings uses."""
     for kind in KINDS:
-        yield Need("list watch", kind.resource, optional=kind.optional)
+        for resource in kind.resource.variants:
+            yield Need("list watch", resource, optional=kind.optional)
     yield Need("create", resources.EVENTS)
     yield from own_object(resources.LEASES, settings.namespace, settings.lease)
     if not settings.cert_dir:

@@ -128,6 +128,8 @@ class Source:
             self.warn(f"there may be more to this: {doubt}")
         elif doubt:
             raise InputError(f"cannot tell whether this is safe: {doubt}")
+        elif not judgement.breaches and (guessed := judgement.guessed()):
+            self.note(f"the load balancer of {_listed(guessed)} is a guess; `explain` says why")
 
     def waive(self, snapshot: Snapshot, waived: Collection[Key], *, quietly: bool = False) -> None:
         """Have the snapshot ignore these Services, as if they were annotated so."""
@@ -147,7 +149,7 @@ class Source:
                 self.warn(f"the server still enforces the minimum of {_listed(budgeted)}")
 
     def _from_files(self, whole_cluster: bool) -> Snapshot:
-        snapshot = Snapshot(self.rules)
+        snapshot = Snapshot(self.rules, cluster_ips=True)
         only = self.narrowed_to(whole_cluster=whole_cluster)
         snapshot.facts.from_files = True
         services = []
@@ -176,7 +178,7 @@ class Source:
             self.published, cause = None, f"the server's cannot be read: {error}"
         given = {field: getattr(self.rules, field) for field in self.rules_given}
         rules = dataclasses.replace(self.published.rules, **given) if self.published else self.rules
-        snapshot = Snapshot(rules)
+        snapshot = Snapshot(rules, cluster_ips=True)
         default = "" if whole_cluster or self.all_namespaces else client.namespace
         await fill(snapshot, client, self.narrowed_to(whole_cluster=whole_cluster) or default)
         if not quietly:

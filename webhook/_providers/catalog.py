@@ -3,7 +3,19 @@
 from collections.abc import Iterator, Mapping
 
 from webhook._model.objects import LOAD_BALANCER, Service
-from webhook._providers import aws, cilium, cloud, k3s, metallb, nodeport, other
+from webhook._providers import (
+    aws,
+    calico,
+    cilium,
+    cloud,
+    external_ips,
+    host_port,
+    k3s,
+    kube_vip,
+    metallb,
+    nodeport,
+    other,
+)
 from webhook._rules import selectors
 from webhook._rules.selectors import Dialect
 
@@ -12,9 +24,13 @@ PROVIDERS = {
     provider.name: provider
     for provider in (
         aws.PROVIDER,
+        external_ips.PROVIDER,
+        host_port.PROVIDER,
         nodeport.PROVIDER,
         metallb.PROVIDER,
         cilium.PROVIDER,
+        calico.PROVIDER,
+        kube_vip.PROVIDER,
         k3s.PROVIDER,
         cloud.PROVIDER,
         other.PROVIDER,

@@ -1,13 +1,19 @@
-"""Cilium's L2 announcements: a policy picks Services, and the nodes that may answer for them."""
+"""Cilium's L2 announcements and BGP: policies pick Services, and the nodes that announce them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from webhook._model.objects import CustomObject, Node, Service
-from webhook._model.resources import CILIUM_L2_POLICIES
+from webhook._model.objects import CILIUM_IPAM, CustomObject, Service
+from webhook._model.resources import (
+    CILIUM_BGP_ADVERTISEMENTS,
+    CILIUM_BGP_CLUSTER_CONFIGS,
+    CILIUM_BGP_PEER_CONFIGS,
+    CILIUM_BGP_PEERING_POLICIES,
+    CILIUM_L2_POLICIES,
+)
 from webhook._providers.interface import (
     Cluster,
     Provider,
@@ -19,66 +25,174 @@ from webhook._providers.interface import (
 )
 from webhook._rules.selectors import LabelSelector, NodeFilter, Selector
 
-_CLASS = "io.cilium/l2-announcer"
+_L2_CLASS, _BGP_CLASS = "io.cilium/l2-announcer", "io.cilium/bgp-control-plane"
+_BGP_KINDS = (CILIUM_BGP_CLUSTER_CONFIGS, CILIUM_BGP_PEER_CONFIGS, CILIUM_BGP_ADVERTISEMENTS)
+_ADDRESS = "LoadBalancerIP"
+_L2_LEVER = "the nodeSelector of its L2 announcement policy"
+_BGP_LEVER = "the nodeSelector of its BGP configuration, which also ends the node's BGP sessions"
+_LOCAL_OVER_L2 = (
+    "Cilium may announce a Local Service from a selected node that hosts none of its Pods,"
+    " and traffic is then lost"
+)
 
 
 class _Spec(Struct, rename="camel"):
-    service_selector: LabelSelector | None = None
+    """The specs of Cilium's kinds, as far as they are read."""
+
+
+class _NodesSpec(_Spec):
     node_selector: LabelSelector | None = None
+
+
+class _L2Policy(_Spec):
+    service_selector: LabelSelector | None = None
     load_balancer_ips: bool | None = field(default=None, name="loadBalancerIPs")
 
 
-class _Policy(NamedTuple):
+class _Reference(_Spec):
+    name: str = ""
+
+
+class _Peer(_Spec):
+    peer_config_ref: _Reference | None = None
+
+
+class _Instance(_Spec):
+    peers: tuple[_Peer, ...] | None = None
+
+
+class _ClusterConfig(_Spec):
+    bgp_instances: tuple[_Instance, ...] | None = None
+
+
+class _Family(_Spec):
+    advertisements: LabelSelector | None = None
+
+
+class _PeerConfig(_Spec):
+    families: tuple[_Family, ...] | None = None
+
+
+class _ServiceOptions(_Spec):
+    addresses: tuple[str, ...] = ()
+
+
+class _Advertised(_Spec):
+    service: _ServiceOptions | None = None
+    selector: LabelSelector | None = None
+
+
+class _Advertisement(_Spec):
+    advertisements: tuple[_Advertised, ...] | None = None
+
+
+class _Router(_Spec):
+    service_selector: LabelSelector | None = None
+    service_advertisements: tuple[str, ...] = (_ADDRESS,)
+
+
+class _PeeringPolicy(_Spec):
+    virtual_routers: tuple[_Router, ...] | None = None
+
+
+class _Rule(NamedTuple):
+    """The nodes that `source` selects announce these Services."""
+
     source: CustomObject
     services: Selector
 
 
 def _recognise(service: Service, cluster: Cluster) -> str | None:
     if name := service.load_balancer_class:
-        return f"its class is {name}" if name == _CLASS else None
-    if any(_policies_of(service, cluster)):
-        return "it has no class, and an L2 announcement policy picks it"
+        return f"its class is {name}" if name in (_L2_CLASS, _BGP_CLASS) else None
+    if sources := _sources(service, cluster):
+        what = "an L2 announcement policy" if _any_l2(sources) else "a BGP advertisement"
+        return f"it has no class, and {what} picks it"
+    if cluster.from_files and CILIUM_IPAM in service.markers:
+        return "its address is from Cilium"
     return None
 
 
 def _select(service: Service, cluster: Cluster) -> Selection:
-    if cluster.from_files and not cluster.objects(CILIUM_L2_POLICIES):
-        raise missing_from_input(CILIUM_L2_POLICIES)
-    selection = announced_by(frozenset(_policies_of(service, cluster)), _nodes)
-    return replace(selection, lever="the nodeSelector of its L2 announcement policy")
+    sources, name = _sources(service, cluster), service.load_balancer_class
+    if cluster.from_files and not sources:
+        l2 = () if name == _BGP_CLASS else (CILIUM_L2_POLICIES,)
+        bgp = () if name == _L2_CLASS else _BGP_KINDS
+        if not any(kinds and all(map(cluster.objects, kinds)) for kinds in (l2, bgp)):
+            raise missing_from_input(*l2, *bgp)
+    over_l2 = _any_l2(sources) or name == _L2_CLASS
+    return replace(
+        announced_by(sources, _nodes),
+        lever=_L2_LEVER if over_l2 else _BGP_LEVER,
+        notes=(_LOCAL_OVER_L2,) if over_l2 and service.local else (),
+    )
 
 
-def _policies_of(service: Service, cluster: Cluster) -> Iterator[CustomObject]:
-    if policies := cluster.derived(_announcing):
-        labels = {
-            **service.labels,
-            "io.kubernetes.service.namespace": service.key.namespace,
-            "io.kubernetes.service.name": service.key.name,
-        }
-        yield from (each.source for each in policies if each.services.matches(labels))
+def _sources(service: Service, cluster: Cluster) -> frozenset[CustomObject]:
+    """The objects whose nodes announce a Service."""
+    name = service.load_balancer_class
+    rules = [
+        *(cluster.derived(_l2_rules) if name != _BGP_CLASS else ()),
+        *(cluster.derived(_bgp_rules) if name != _L2_CLASS else ()),
+    ]
+    if not rules:
+        return frozenset()
+    labels = {
+        **service.labels,
+        "io.kubernetes.service.namespace": service.key.namespace,
+        "io.kubernetes.service.name": service.key.name,
+    }
+    return frozenset(rule.source for rule in rules if rule.services.matches(labels))
 
 
-def _announcing(cluster: Cluster) -> tuple[_Policy, ...]:
-    """A policy announces a load balancer's address only if it says so."""
-    policies = []
+def _any_l2(sources: frozenset[CustomObject]) -> bool:
+    return any(each.resource is CILIUM_L2_POLICIES for each in sources)
+
+
+def _l2_rules(cluster: Cluster) -> list[_Rule]:
+    """With no Service selector, an L2 policy picks every Service."""
+    rules = []
     for each in sorted(cluster.objects(CILIUM_L2_POLICIES), key=str):
         with reading(each):
-            if (spec := spec_of(each, _Spec)).load_balancer_ips:
-                policies.append(_Policy(each, (spec.service_selector or LabelSelector()).parsed()))
-    return tuple(policies)
+            if (spec := spec_of(each, _L2Policy)).load_balancer_ips:
+                rules.append(_Rule(each, (spec.service_selector or LabelSelector()).parsed()))
+    return rules
 
 
-def _nodes(policy: CustomObject) -> NodeFilter:
-    selector = spec_of(policy, _Spec).node_selector or LabelSelector()
+def _bgp_rules(cluster: Cluster) -> list[_Rule]:
+    """With no Service selector, a BGP advertisement picks no Service."""
+    rules: list[_Rule] = []
+    for each in sorted(cluster.objects(CILIUM_BGP_CLUSTER_CONFIGS), key=str):
+        with reading(each):
+            instances = spec_of(each, _ClusterConfig).bgp_instances or ()
+        references = (peer.peer_config_ref for one in instances for peer in one.peers or ())
+        peers = {reference.name for reference in references if reference}
+        for peer in sorted(cluster.objects(CILIUM_BGP_PEER_CONFIGS), key=str):
+            if peer.key.name in peers:
+                rules += (_Rule(each, services) for services in _advertised_to(peer, cluster))
+    for each in sorted(cluster.objects(CILIUM_BGP_PEERING_POLICIES), key=str):
+        with reading(each):
+            for router in spec_of(each, _PeeringPolicy).virtual_routers or ():
+                if router.service_selector and _ADDRESS in router.service_advertisements:
+                    rules.append(_Rule(each, router.service_selector.parsed()))
+    return rules
+
+
+def _advertised_to(peer: CustomObject, cluster: Cluster) -> Iterator[Selector]:
+    with reading(peer):
+        families = spec_of(peer, _PeerConfig).families or ()
+        picked = NodeFilter.any_of(f.advertisements.parsed() for f in families if f.advertisements)
+    for each in sorted(cluster.objects(CILIUM_BGP_ADVERTISEMENTS), key=str):
+        if picked.matches(dict(each.labels)):
+            with reading(each):
+                for one in spec_of(each, _Advertisement).advertisements or ():
+                    if one.selector and one.service and _ADDRESS in one.service.addresses:
+                        yield one.selector.parsed()
+
+
+def _nodes(source: CustomObject) -> NodeFilter:
+    selector = spec_of(source, _NodesSpec).node_selector or LabelSelector()
     return NodeFilter.any_of([selector.parsed()])
 
 
-def _remarks(service: Service, nodes: Collection[Node]) -> Iterator[str]:
-    if service.local:
-        yield (
-            "Cilium may announce a Local Service from a selected node that hosts none of its Pods,"
-            " and traffic is then lost"
-        )
-
-
-PROVIDER = Provider(name="cilium", recognise=_recognise, select=_select, remarks=_remarks)
+PROVIDER = Provider(name="cilium", announces=True, recognise=_recognise, select=_select)

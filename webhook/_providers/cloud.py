@@ -3,18 +3,27 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from webhook._model.objects import Node, Service
+from webhook._model.objects import (
+    GKE_ENDPOINT_GROUPS,
+    GKE_INSTANCE_GROUPS,
+    SERVICE_CONTROLLER,
+    Node,
+    Service,
+)
 from webhook._providers.interface import (
     DEFAULT_DELAY,
     NLB_DELAY,
     Cluster,
+    Fault,
+    Observed,
     Provider,
     Selection,
     annotated_selector,
+    has_node_addresses,
 )
 from webhook._rules.messages import node_phrase
 from webhook._rules.reasons import Mark, Marks
-from webhook._rules.selectors import EVERY_NODE, parse_kubernetes, parse_openstack
+from webhook._rules.selectors import EVERY_NODE, parse_kubernetes, parse_openstack, parse_selector
 from webhook._rules.text import first_few
 
 _AWS_TYPE = "service.beta.kubernetes.io/aws-load-balancer-type"
@@ -26,6 +35,24 @@ _INGRESS_GCE_CLASSES = (
     "networking.gke.io/l4-regional-external",
 )
 _GKE_CLASSES = (*_INGRESS_GCE_CLASSES, *(name + "-legacy" for name in _INGRESS_GCE_CLASSES))
+_GKE_NEVER = (
+    "!node-role.kubernetes.io/master,!alpha.service-controller.kubernetes.io/exclude-balancer"
+)
+_AZURE_MANAGED = "kubernetes.azure.com/managed notin (false,False,FALSE)"
+_OPENSTACK_MONITOR = "loadbalancer.openstack.org/enable-health-monitor"
+# The provider IDs of clouds whose controller makes load balancers. Those of vSphere do not, say.
+_CLOUDS = (
+    "aws",
+    "azure",
+    "gce",
+    "openstack",
+    "oci",
+    "ibm",
+    "hcloud",
+    "digitalocean",
+    "linode",
+    "scaleway",
+)
 
 
 class _Cloud(NamedTuple):
@@ -41,10 +68,34 @@ _NEED_PROVIDER_IDS = (
 )
 
 
-def _recognise(service: Service, _: Cluster) -> str | None:
+def _recognise(service: Service, cluster: Cluster) -> str | None:
     if name := service.load_balancer_class:
         return f"its class is {name}" if name in _GKE_CLASSES else None
-    return "it is a LoadBalancer with no class"
+    if has_node_addresses(service, cluster):
+        return None
+    if sign := _sign_of_a_cloud(service, cluster):
+        return f"it is a LoadBalancer with no class, and {sign}"
+    return "it is a LoadBalancer with no class; that is a guess, as nothing shows a cloud"
+
+
+def _sign_of_a_cloud(service: Service, cluster: Cluster) -> str | None:
+    if (
+        SERVICE_CONTROLLER in service.markers
+        or _is_ingress_gces(service)
+        or service.load_balancer_class
+    ):
+        return "a cloud controller has marked it"
+    return "a node has a cloud's provider ID" if cluster.any_node_runs_on(*_CLOUDS) else None
+
+
+def _is_ingress_gces(service: Service) -> bool:
+    return _has_endpoint_groups(service) or GKE_INSTANCE_GROUPS in service.markers
+
+
+def _has_endpoint_groups(service: Service) -> bool:
+    return service.load_balancer_class in _INGRESS_GCE_CLASSES or any(
+        each in service.markers for each in GKE_ENDPOINT_GROUPS
+    )
 
 
 def _select(service: Service, cluster: Cluster) -> Selection:
@@ -58,18 +109,44 @@ def _select(service: Service, cluster: Cluster) -> Selection:
     nodes = EVERY_NODE
     for key in sources:
         nodes = nodes.narrowed(annotated_selector(service, key, dialects[key]))
+    own_rule = _GKE_NEVER if _is_ingress_gces(service) else ""
+    if cluster.any_node_runs_on("azure"):
+        own_rule = _AZURE_MANAGED
     delay = NLB_DELAY if service.annotations.get(_AWS_TYPE, "").strip() == "nlb" else DEFAULT_DELAY
-    return Selection(nodes, _drops(service, cluster), sources, frozenset(sources), delay)
+    return Selection(
+        nodes.narrowed(parse_selector(parse_kubernetes, own_rule)),
+        _drops(service, cluster),
+        (*sources, f"the controller's own rule ({own_rule})") if own_rule else sources,
+        frozenset(sources),
+        delay,
+        guess=not _sign_of_a_cloud(service, cluster),
+    )
 
 
 def _drops(service: Service, cluster: Cluster) -> Marks:
-    by_ingress_gce = service.load_balancer_class in _INGRESS_GCE_CLASSES
+    by_ingress_gce = _is_ingress_gces(service)
     ignores_value = by_ingress_gce or cluster.any_node_runs_on("azure")
     drops = {Mark.DELETING, Mark.ANY_EXCLUDE_LABEL if ignores_value else Mark.EXCLUDE_LABEL}
     # kube-proxy fails its own health check under this taint, but not that of a Local Service.
     if by_ingress_gce or not service.local:
         drops.add(Mark.AUTOSCALER_TAINT)
+    if _has_endpoint_groups(service):
+        drops.add(Mark.GKE_DRAIN_LABEL)
+    if cluster.any_node_runs_on("hcloud", "oci", "digitalocean"):
+        drops.add(Mark.NO_PROVIDER_ID)
     return frozenset(drops)
+
+
+def _faults(observed: Observed, _: Cluster) -> Iterator[Fault]:
+    service = observed.service
+    unchecked = service.local and service.annotations.get(_OPENSTACK_MONITOR) == "false"
+    if unchecked and (idle := sorted(observed.idle)):
+        yield Fault(
+            "NoHealthCheck",
+            "it is Local and has no health monitor, so nodes with no Pod of it get traffic and"
+            f" drop it ({first_few(idle, len(idle), 80)})",
+            f'set {_OPENSTACK_MONITOR} to "true"',
+        )
 
 
 def _remarks(service: Service, nodes: Collection[Node]) -> Iterator[str]:
@@ -77,6 +154,12 @@ def _remarks(service: Service, nodes: Collection[Node]) -> Iterator[str]:
         yield (
             "AWS's cloud controller leaves a load balancer of type external alone, and the AWS Load"
             " Balancer Controller takes it only with a class or an nlb-target-type"
+        )
+    on_openstack = any(node.provider_id.startswith("openstack:") for node in nodes)
+    if on_openstack and service.local and _OPENSTACK_MONITOR not in service.annotations:
+        yield (
+            "unless OpenStack's controller has create-monitor on, nodes with no Pod of it get"
+            f" traffic too; {_OPENSTACK_MONITOR} settles that"
         )
     unknown = [node.name for node in nodes if not node.provider_id]
     for cloud in _NEED_PROVIDER_IDS if unknown else ():
@@ -92,8 +175,13 @@ def _remarks(service: Service, nodes: Collection[Node]) -> Iterator[str]:
 
 PROVIDER = Provider(
     name="cloud",
-    annotations=(_AWS_TYPE, *(key for cloud in _NEED_PROVIDER_IDS for key in cloud.annotations)),
+    annotations=(
+        _AWS_TYPE,
+        _OPENSTACK_MONITOR,
+        *(key for cloud in _NEED_PROVIDER_IDS for key in cloud.annotations),
+    ),
     recognise=_recognise,
     select=_select,
     remarks=_remarks,
+    faults=_faults,
 )

@@ -1,20 +1,32 @@
 """The interface that each provider implements, and helpers for reading custom objects."""
 
 import functools
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
 from webhook._model.decoding import decoder
-from webhook._model.objects import CustomObject, Node, Service
+from webhook._model.objects import (
+    LOAD_BALANCER,
+    NODE_PORT,
+    AlbIngress,
+    Container,
+    CustomObject,
+    DaemonSet,
+    Key,
+    Node,
+    Service,
+)
 from webhook._model.resources import Resource
 from webhook._rules.policy import Problem, unreadable
 from webhook._rules.reasons import Marks
 from webhook._rules.selectors import (
     EVERY_NODE,
+    Condition,
     Dialect,
     NodeFilter,
     Selector,
@@ -28,6 +40,7 @@ T = TypeVar("T")
 # How many seconds new connections may go on reaching a node after it is excluded.
 DEFAULT_DELAY = 30.0
 NLB_DELAY = 120.0  # AWS's Network Load Balancers are slow to act on a deregistration
+_TAG = re.compile(r":[^:/]*$")
 HEALTH_PORT_LEVER = "a health check on --health-check-node-port"
 
 
@@ -39,22 +52,35 @@ class UnreadableError(Exception):
         self.problem = problem
 
 
+class MissingFromInputError(UnreadableError):
+    """Files lack the objects that a provider reads."""
+
+
 class Cluster(Protocol):
     """The rest of the cluster. When an answer changes, providers are asked again."""
 
     from_files: bool  # if so, a kind that has no objects may only have been left out
     has_health_port: bool
+    daemon_sets: dict[str, dict[str, DaemonSet]]  # by namespace, and then by name
 
     def objects(self, resource: Resource) -> Collection[CustomObject]:
         """Raises UnreadableError if the kind exists and nodeward may not read it."""
 
+    def alb_ingresses(self, service: Key) -> list[AlbIngress]:
+        """Those that route to a Service. Raises like `objects`."""
+
     def derived(self, compute: "Callable[[Cluster], T]") -> T:
-        """What `compute` makes of `objects`, worked out once for all Services until one changes."""
+        """What `compute` makes of the cluster, worked out once for all Services."""
 
     def any_node_has_label(self, key: str) -> bool: ...
 
-    def any_node_runs_on(self, scheme: str) -> bool:
-        """Whether some Node's provider ID starts with `<scheme>://`."""
+    def any_node_runs_on(self, *schemes: str) -> bool:
+        """Whether some Node's provider ID starts with a `<scheme>://`. "" stands for no ID."""
+
+    def count_nodes(self, condition: Condition) -> int: ...
+
+    def is_node_address(self, address: str) -> bool:
+        """Ask it only of a Service's own ingress addresses and external IPs."""
 
 
 class Selection(Struct, frozen=True, gc=False):
@@ -66,15 +92,56 @@ class Selection(Struct, frozen=True, gc=False):
     delay: float = DEFAULT_DELAY
     # What takes a node out of the load balancer, if the exclude label does not. A noun phrase.
     lever: str = HEALTH_PORT_LEVER
+    local: bool = False  # only a node with an endpoint serves, whatever the traffic policy
+    guess: bool = False  # nothing shows that this is the Service's load balancer
+    assumes: str = ""  # what could not be seen, in words that follow "nodeward assumes that"
+    notes: tuple[str, ...] = ()  # for `explain`
+
+
+class Announcer(NamedTuple):
+    """A program that announces addresses from each node that its DaemonSet runs on."""
+
+    project: str  # how the name of its usual namespace starts
+    repository: re.Pattern[str]  # found in the name of its image
+    options: tuple[str, ...] = ()  # the flags and variables that are read. No others are kept.
+
+    def runs_in(self, container: Container) -> bool:
+        return bool(self.repository.search(_TAG.sub("", container.image.partition("@")[0][-512:])))
+
+
+class Observed(NamedTuple):
+    """A Service, and what has become of it. The iterables are lazy, and can be read once."""
+
+    service: Service
+    targets: Iterable[Node]  # the live nodes that its load balancer sends traffic to
+    idle: Iterable[str]  # those of them that do not serve it
+    neighbours: Iterable[Service]  # the Services of the same provider
+
+
+class Fault(NamedTuple):
+    """Something in a load balancer's setup that loses traffic, for `check` and `explain`."""
+
+    reason: str
+    message: str
+    remedy: str  # an instruction
 
 
 def _no_remarks(service: Service, nodes: Collection[Node]) -> Iterable[str]:
     return ()
 
 
+def _no_faults(observed: Observed, cluster: Cluster) -> Iterable[Fault]:
+    return ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Provider:
     name: str
+    types: tuple[str, ...] = (NODE_PORT, LOAD_BALANCER)  # of the Services that it is asked about
+    # Whether it announces addresses that another may have given. If it recognises a Service that
+    # it does not announce, a later provider of this sort that does announce it wins.
+    announces: bool = False
+    announcer: Announcer | None = None
     # The prefixes of the Service annotations that it reads. The snapshot keeps no others.
     annotations: tuple[str, ...] = ()
     # Why a Service is this provider's, in words that follow "because", or None if it is not.
@@ -83,6 +150,26 @@ class Provider:
     select: Callable[[Service, Cluster], Selection | None]
     # What else `explain` should say about a Service and the nodes that are selected for it.
     remarks: Callable[[Service, Collection[Node]], Iterable[str]] = _no_remarks
+    faults: Callable[[Observed, Cluster], Iterable[Fault]] = _no_faults
+
+
+@dataclass(frozen=True)
+class _HasAddress:
+    addresses: frozenset[str]
+
+    def holds(self, node: Node) -> bool:
+        return not self.addresses.isdisjoint(node.addresses)
+
+
+def at_addresses(addresses: Iterable[str]) -> NodeFilter:
+    """The nodes that have one of these as their own."""
+    return EVERY_NODE._replace(conditions=frozenset({_HasAddress(frozenset(addresses))}))
+
+
+def has_node_addresses(service: Service, cluster: Cluster) -> bool:
+    """Whether its load balancer is no more than a list of nodes."""
+    addresses = service.ingress_addresses
+    return bool(addresses) and all(map(cluster.is_node_address, addresses))
 
 
 def annotated_selector(service: Service, key: str, dialect: Dialect) -> Selector:
@@ -119,7 +206,7 @@ def missing_from_input(*kinds: Resource) -> UnreadableError:
         "the objects that select its nodes are not in the input;"
         f" `kubectl get {plurals} -A -o yaml` has them"
     )
-    return UnreadableError(Problem("", message))
+    return MissingFromInputError(Problem("", message))
 
 
 # Thousands of Services share a few sets of objects, and all are resolved again when one changes.
@@ -127,7 +214,6 @@ def missing_from_input(*kinds: Resource) -> UnreadableError:
 def announced_by(
     objects: frozenset[CustomObject],
     nodes_of: Callable[[CustomObject], NodeFilter],
-    drops: Marks = frozenset(),
 ) -> Selection:
     """The nodes that any of these objects selects."""
     ordered = sorted(objects, key=str)
@@ -136,4 +222,4 @@ def announced_by(
         with reading(each):
             selectors |= nodes_of(each).selectors
     sources = tuple(one_line(str(each), 128) for each in ordered)
-    return Selection(NodeFilter.any_of(selectors), drops, sources)
+    return Selection(NodeFilter.any_of(selectors), sources=sources)

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
-from webhook._model.objects import Node, Service, Taint
-from webhook._providers.interface import Cluster, Provider, Selection
+from webhook._model.objects import NO_SCHEDULE, DaemonSet, Key, Node, Service, Taint, Toleration
+from webhook._providers.interface import Cluster, Fault, Observed, Provider, Selection, at_addresses
+from webhook._rules.daemon_sets import nodes_of
 from webhook._rules.messages import node_phrase
 from webhook._rules.selectors import EVERY_NODE, from_fields
 from webhook._rules.text import first_few, one_line
@@ -18,6 +19,18 @@ _HARMLESS_TAINTS = (
     "CriticalAddonsOnly",
     "node.kubernetes.io/",
 )
+# Of the nodes that have a ServiceLB Pod, these keep it.
+_NOT_EVICTED = nodes_of(
+    [
+        DaemonSet(
+            Key("", "svclb"),
+            tolerations=(
+                Toleration("CriticalAddonsOnly", "Exists"),
+                Toleration(operator="Exists", effect=NO_SCHEDULE),
+            ),
+        )
+    ]
+)
 
 
 def _recognise(service: Service, cluster: Cluster) -> str | None:
@@ -31,13 +44,42 @@ def _recognise(service: Service, cluster: Cluster) -> str | None:
 
 
 def _select(service: Service, cluster: Cluster) -> Selection:
+    labels = {}
     # The first node to get the label, with any value, turns selection on for every Service.
-    if not cluster.any_node_has_label(_ENABLE):
-        return Selection(lever=_LEVER)
-    pool = service.labels.get(_POOL, "")
-    labels = {_ENABLE: "true"} | ({_POOL: pool} if pool else {})
+    if cluster.any_node_has_label(_ENABLE):
+        pool = service.labels.get(_POOL, "")
+        labels = {_ENABLE: "true"} | ({_POOL: pool} if pool else {})
+    nodes = EVERY_NODE.narrowed(from_fields(labels, None))
     sources = tuple(f"{key}={one_line(value, 64)}" for key, value in labels.items())
-    return Selection(EVERY_NODE.narrowed(from_fields(labels, None)), sources=sources, lever=_LEVER)
+    # ServiceLB lists the nodes where its Pod is ready, which taints and taken ports also decide.
+    if any(map(cluster.is_node_address, service.ingress_addresses)):
+        nodes = nodes.intersection(at_addresses(service.ingress_addresses)).intersection(
+            _NOT_EVICTED
+        )
+        return Selection(nodes, sources=(*sources, "status.loadBalancer.ingress"), lever=_LEVER)
+    assumes = "ServiceLB runs on every node that it selects, as the Service lists no node's address"
+    return Selection(
+        nodes, sources=sources, lever=_LEVER, guess=bool(service.ingress), assumes=assumes
+    )
+
+
+def _faults(observed: Observed, _: Cluster) -> Iterator[Fault]:
+    """A host port has room for one Pod, so the second Service to want it gets no address."""
+    service = observed.service
+    if service.ingress:
+        return
+    addresses = {address for node in observed.targets for address in node.addresses}
+    for other in observed.neighbours:
+        taken = set(service.ports).intersection(other.ports)
+        if taken and not addresses.isdisjoint(other.ingress_addresses):
+            protocol, port = min(taken)
+            yield Fault(
+                "PortTaken",
+                f"it has no address, since Service {other.key} holds port"
+                f" {port}/{protocol} on its nodes",
+                f"give one of them another port, or nodes of its own with {_POOL}",
+            )
+            return
 
 
 def _remarks(service: Service, nodes: Collection[Node]) -> Iterator[str]:
@@ -53,4 +95,6 @@ def _keeps_pods_off(taint: Taint) -> bool:
     return taint.effect != "PreferNoSchedule" and not taint.key.startswith(_HARMLESS_TAINTS)
 
 
-PROVIDER = Provider(name="k3s", recognise=_recognise, select=_select, remarks=_remarks)
+PROVIDER = Provider(
+    name="k3s", recognise=_recognise, select=_select, remarks=_remarks, faults=_faults
+)

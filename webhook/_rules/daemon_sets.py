@@ -1,9 +1,23 @@
 """Matches Pods to their DaemonSet, and a DaemonSet to the nodes that it runs on."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from webhook._model.objects import NO_EXECUTE, DaemonSet, Node, NodeTerm, Taint, Toleration
-from webhook._rules.selectors import SelectorError, from_fields
+from msgspec.structs import replace
+
+from webhook._model import names
+from webhook._model.objects import (
+    NO_EXECUTE,
+    NO_SCHEDULE,
+    DaemonSet,
+    Node,
+    NodeTerm,
+    Taint,
+    Toleration,
+)
+from webhook._rules.selectors import NodeFilter, Selector, SelectorError, from_fields
+from webhook._rules.settings import REMOVAL_TAINTS
 
 # The API server cuts a `generateName` to this length before it adds five random characters.
 _MAX_PREFIX = 58
@@ -57,3 +71,65 @@ def _covers(toleration: Toleration, taint: Taint) -> bool:
         and toleration.key in ("", taint.key)
         and (toleration.operator == "Exists" or toleration.value == taint.value)
     )
+
+
+def nodes_of(daemon_sets: Sequence[DaemonSet]) -> NodeFilter:
+    """The nodes that have a Pod of one of these."""
+    # Without the other fields, a new image or status leaves the filter equal to what it was.
+    placements = tuple(
+        DaemonSet(each.key, {}, each.node_selector, each.affinity, each.tolerations)
+        for each in daemon_sets
+    )
+    by_labels = NodeFilter.any_of(selector for each in placements for selector in _selectors(each))
+    return by_labels._replace(conditions=frozenset({_RunsOn(placements)}))
+
+
+def tolerating_no_schedule(daemon_set: DaemonSet) -> DaemonSet:
+    toleration = Toleration(operator="Exists", effect=NO_SCHEDULE)
+    return replace(daemon_set, tolerations=(*daemon_set.tolerations, toleration))
+
+
+@dataclass(frozen=True)
+class KeptOff:
+    """Only a `NoSchedule` taint keeps the DaemonSet off a node, so an older Pod may be there."""
+
+    daemon_set: DaemonSet
+
+    def __hash__(self) -> int:
+        return hash(self.daemon_set.key)
+
+    def holds(self, node: Node) -> bool:
+        return runs_on(self.daemon_set, node) and not tolerates(self.daemon_set, _barring(node))
+
+
+@dataclass(frozen=True)
+class _RunsOn:
+    daemon_sets: tuple[DaemonSet, ...]
+
+    def __hash__(self) -> int:
+        return hash(tuple(each.key for each in self.daemon_sets))
+
+    def holds(self, node: Node) -> bool:
+        # The filter's selectors judge the exclude label, so that the guard can look past it.
+        if names.EXCLUDE_LABEL in node.labels:
+            node = replace(
+                node, labels={k: v for k, v in node.labels.items() if k != names.EXCLUDE_LABEL}
+            )
+        # A removal taint comes to a node that has long had its Pods.
+        taints = [taint for taint in _barring(node) if taint.key not in REMOVAL_TAINTS]
+        return any(runs_on(each, node) and tolerates(each, taints) for each in self.daemon_sets)
+
+
+def _barring(node: Node) -> list[Taint]:
+    """The `NoSchedule` taints, but for those of conditions, which DaemonSets always tolerate."""
+    return [
+        taint
+        for taint in node.taints
+        if taint.effect == NO_SCHEDULE and not taint.key.startswith("node.kubernetes.io/")
+    ]
+
+
+def _selectors(daemon_set: DaemonSet) -> Iterator[Selector]:
+    for term in (NodeTerm(),) if daemon_set.affinity is None else daemon_set.affinity:
+        with contextlib.suppress(SelectorError):
+            yield from_fields(daemon_set.node_selector, term.match_expressions)

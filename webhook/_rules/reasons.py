@@ -100,16 +100,25 @@ class Mark(StrEnum):
 
     EXCLUDE_LABEL = "ExcludeLabel"  # with any value that does not read as false
     ANY_EXCLUDE_LABEL = "AnyExcludeLabel"  # even with the value `false`
+    TRUE_EXCLUDE_LABEL = "TrueExcludeLabel"  # with exactly the value `true`
     DELETING = "Deleting"
     AUTOSCALER_TAINT = "AutoscalerTaint"
     KARPENTER_TAINT = "KarpenterTaint"
+    GKE_DRAIN_LABEL = "GkeDrainLabel"
+    NO_PROVIDER_ID = "NoProviderID"
 
 
 Marks = frozenset[Mark]
-LABEL_MARKS: Marks = frozenset({Mark.EXCLUDE_LABEL, Mark.ANY_EXCLUDE_LABEL})
+LABEL_MARKS: Marks = frozenset(
+    {Mark.EXCLUDE_LABEL, Mark.ANY_EXCLUDE_LABEL, Mark.TRUE_EXCLUDE_LABEL}
+)
+_GKE_OPERATION = "operation.gke.io/type"
 _MARK_PHRASES = {
     Mark.EXCLUDE_LABEL: f"has the label {names.EXCLUDE_LABEL}",
     Mark.ANY_EXCLUDE_LABEL: f"has the label {names.EXCLUDE_LABEL}",
+    Mark.TRUE_EXCLUDE_LABEL: f"has the label {names.EXCLUDE_LABEL}=true",
+    Mark.GKE_DRAIN_LABEL: f"has the label {_GKE_OPERATION}=drain",
+    Mark.NO_PROVIDER_ID: "has no provider ID",
     Mark.DELETING: "is being deleted",
     Mark.AUTOSCALER_TAINT: f"has the taint {names.AUTOSCALER_TAINT}",
     Mark.KARPENTER_TAINT: "has Karpenter's disruption taint",
@@ -127,6 +136,12 @@ def marks_of(node: Node) -> Marks:
         marks.append(Mark.ANY_EXCLUDE_LABEL)
         if is_excluded(node):
             marks.append(Mark.EXCLUDE_LABEL)
+        if node.labels[names.EXCLUDE_LABEL] == "true":
+            marks.append(Mark.TRUE_EXCLUDE_LABEL)
+    if node.labels.get(_GKE_OPERATION) == "drain":
+        marks.append(Mark.GKE_DRAIN_LABEL)
+    if not node.provider_id:
+        marks.append(Mark.NO_PROVIDER_ID)
     if node.deleting:
         marks.append(Mark.DELETING)
     for taint in node.taints:

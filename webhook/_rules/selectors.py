@@ -3,11 +3,11 @@
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from webhook._model.objects import Expression
+from webhook._model.objects import Expression, Node
 from webhook._rules.text import quoted
 
 MAX_SELECTOR_BYTES = 4096
@@ -263,13 +263,20 @@ def _check_size(text: str) -> None:
 Dialect = Callable[[str], list[Requirement]]
 
 
+class Condition(Protocol):
+    """A test of something other than a node's labels. Equal ones share their results."""
+
+    def holds(self, node: Node) -> bool: ...
+
+
 class NodeFilter(NamedTuple):
-    """Picks a node that matches any of its selectors. With no selector, it picks none.
+    """Picks a node that matches any of its selectors, and meets all of its conditions.
 
     Filters that differ only in spelling or order are equal, so their Services share a node set.
     """
 
     selectors: frozenset[Selector]
+    conditions: frozenset[Condition] = frozenset()
 
     @classmethod
     def any_of(cls, selectors: Iterable[Selector]) -> "NodeFilter":
@@ -282,6 +289,7 @@ class NodeFilter(NamedTuple):
         return frozenset(key for selector in self.selectors for key in selector.constraints)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
+        """By its selectors alone."""
         return any(selector.matches(labels) for selector in self.selectors)
 
     def refuses(self, key: str, value: str) -> bool:
@@ -291,7 +299,10 @@ class NodeFilter(NamedTuple):
 
     def narrowed(self, selector: Selector) -> "NodeFilter":
         """The nodes that match `selector` as well."""
-        return _narrow(self, selector) if selector.constraints else self
+        return self.intersection(NodeFilter.any_of([selector]))
+
+    def intersection(self, other: "NodeFilter") -> "NodeFilter":
+        return self if other == EVERY_NODE else _intersection(self, other)
 
     def ignoring(self, key: str) -> "NodeFilter":
         """The nodes that would match if they did not have this label."""
@@ -299,10 +310,11 @@ class NodeFilter(NamedTuple):
             Selector(pair for pair in selector.constraints.items() if pair[0] != key)
             for selector in self.selectors
             if key not in selector.constraints or not selector.constraints[key].required
-        )
+        )._replace(conditions=self.conditions)
 
 
 EVERY_NODE = NodeFilter(frozenset({Selector()}))
+NO_NODE = NodeFilter(frozenset())
 
 
 # Many Services share a few selectors, and one write is read by two reviews and a watch.
@@ -312,8 +324,9 @@ def parse_selector(dialect: Dialect, text: str) -> Selector:
 
 
 @functools.lru_cache(maxsize=256)
-def _narrow(nodes: NodeFilter, selector: Selector) -> NodeFilter:
+def _intersection(one: NodeFilter, other: NodeFilter) -> NodeFilter:
     return NodeFilter.any_of(
-        Selector([*each.constraints.items(), *selector.constraints.items()])
-        for each in nodes.selectors
-    )
+        Selector([*first.constraints.items(), *second.constraints.items()])
+        for first in one.selectors
+        for second in other.selectors
+    )._replace(conditions=one.conditions | other.conditions)

@@ -97,7 +97,9 @@ def _print(snapshot: Snapshot, result: Check) -> None:
         say(f"      {each.remedy[0].upper()}{each.remedy[1:]}.")
     if result.findings:
         say()
-    looked_at = sum(view.covered or bool(view.plan.problems) for view in snapshot.services.values())
+    looked_at = sum(
+        bool(view.covered or view.sets or view.plan.problems) for view in snapshot.services.values()
+    )
     if failing := len(result.failing):
         say(f"Failed: {failing} of {counted(looked_at, 'Service')}.", "red")
     else:

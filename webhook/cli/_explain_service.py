@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from webhook._engine.diagnosis import remarks, why_not_serving
+from webhook._engine.diagnosis import faults, ignored_labels, remarks, why_not_serving
 from webhook._engine.plans import Ignored
 from webhook._engine.sets import Sets, View
 from webhook._engine.snapshot import Snapshot
@@ -78,6 +78,10 @@ def _data(snapshot: Snapshot, view: View, sets: Sets, reasons: _Reasons) -> dict
         "provider": sets.plan.provider,
         "providerReason": sets.plan.why,
         "selectedBy": list(sets.plan.selection.sources),
+        "assumes": sets.plan.selection.assumes or None,
+        "followsLabel": sets.follows_label,
+        "lever": sets.lever,
+        "problems": [fault.message for fault in faults(snapshot, view.service, sets)],
         "notes": list(remarks(snapshot, view.service, sets)),
         "zones": [zone._asdict() for zone in _zones(snapshot, sets)],
         "nodes": [
@@ -100,6 +104,11 @@ def _print_summary(snapshot: Snapshot, view: View, sets: Sets) -> None:
     say(f"Provider:  {plan.provider}, because {plan.why}")
     if sources := plan.selection.sources:
         say(f"Nodes by:  {first_few(sources, len(sources), 200)}")
+    else:
+        say("Nodes by:  every node, as its load balancer has no selector")
+    if plan.selection.assumes:
+        say(f"Assumes:   {plan.selection.assumes}")
+    say(f"Out by:    {_way_out(sets)}")
     say(f"Serving:   {counted(tally.serving, 'node')}")
     members = counted(len(sets.members), "member")
     say(f"Eligible:  {tally.eligible} of {members}, minimum {minimum.nodes}")
@@ -110,12 +119,26 @@ def _print_summary(snapshot: Snapshot, view: View, sets: Sets) -> None:
         say(f"Zones:     {first_few(each, len(zones), 400)}")
     if minimum.is_outage(tally):
         say(f"Outage:    it has no serving nodes: {why_not_serving(snapshot, sets)}", "red")
-    if minimum.forecast(tally) is not State.OK:
+    for fault in faults(snapshot, service, sets):
+        say(f"Problem:   {fault.message}", "red")
+    if ignored := ignored_labels(snapshot, sets):
+        say(f"Still in:  {first_few(ignored, len(ignored), 80)}, in spite of the exclude label")
+    elif minimum.forecast(tally) is not State.OK:
         say(f"At risk:   it has {shortfall(tally, minimum)}", "yellow")
     elif view.state is State.BELOW_MINIMUM:
         say(f"At risk:   it has {serving_shortfall(tally, minimum)}", "yellow")
     if (hashed := view.hashed) is not None:
         say(f"Hash:      {hashed.hash} of the {plan.scope} set (stored: {stored_state(view)})")
+
+
+def _way_out(sets: Sets) -> str:
+    """What takes a node out of its load balancer, and whether the guard can do that."""
+    if not sets.follows_label:
+        return f"{sets.lever}; the exclude label moves nothing, so the guard cannot protect it"
+    plan = sets.plan
+    if plan.traffic_delay is not None:
+        return f"the exclude label; its traffic delay is {plan.traffic_delay:g}s"
+    return f"the exclude label; the default traffic delay is {plan.selection.delay:g}s"
 
 
 def _zone(snapshot: Snapshot, node: str) -> str:
