@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.objects import EXCLUDE, excluded_by, node, service, taints
+from tests.support.objects import EXCLUDE, EXCLUDED_BY, excluded_by, node, service, taints
 from tests.support.waiting import eventually
 from tests.support.watcher import Watcher
 from webhook._model.resources import NODE_ELIGIBILITIES, NODES
@@ -115,7 +115,7 @@ def test_a_release_that_comes_too_late_does_not_take_anothers_label(cluster, pro
     proxy.hang = lambda request: request.path.endswith("/nodes/n1")
     cluster.report("n1")
     eventually(lambda: proxy.count("PATCH", "/nodes/n1"))
-    cluster.label("n1", {EXCLUDE: "true"})
+    cluster.label("n1", {EXCLUDED_BY: None})  # which makes the exclusion someone else's
     proxy.hang = lambda request: False
     eventually(lambda: server.metric("writes_total", controller="gate"))
     assert excluded_by(cluster.node("n1")) == "true"

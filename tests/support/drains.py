@@ -37,6 +37,7 @@ class World:
         self.calls = 0  # but for lists, which only the leader makes
         self.before_patch = lambda name, patch: None  # it may raise, or return seconds to hang
         self.on_exclusion = lambda name: None
+        self.after_store = lambda: None
         self._versions = itertools.count(1)
         for manifest in manifests:
             self.store(manifest)
@@ -48,6 +49,7 @@ class World:
         self.objects[manifest["kind"], metadata["name"]] = manifest
         for replica in self.replicas:
             replica.deliver(put, manifest)
+        self.after_store()
         return manifest
 
     def remove(self, name):
@@ -151,11 +153,11 @@ class Replica:
         work = run_all(self.feature.controllers(), self.context.errors)
         self._tasks.append(asyncio.create_task(work))
 
-    def stop(self):
+    def stop(self, faults=False):
         self._world.replicas.remove(self)
         for task in self._tasks:
             task.cancel()
-        assert not +self.context.errors
+        assert faults or not +self.context.errors
 
     def deliver(self, *change):
         self._inbox.put_nowait((asyncio.get_running_loop().time() + self._lag, change))

@@ -6,7 +6,7 @@ drains that race cannot take a Service's last node between them.
 
 import logging
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from webhook._engine.drains import Drain, Outlook
 from webhook._features.guard.drain_state import DrainState
@@ -37,7 +37,7 @@ _EXPIRY_IS_NEWS_FOR = 60.0
 class _Progress:
     seen: float  # when this leader first had to do with the node
     written_on: str | None = None  # the version that our last write built on
-    reported: Outlook | None = None  # in an Event
+    reported: set[Outlook] = field(default_factory=set)  # in an Event, since its last exclusion
     expired: float | None = None  # the start of the drain whose limit has been reported
     needed_by: Key | None = None
     ended_override: str | None = None
@@ -157,9 +157,11 @@ class ExclusionController(Controller[str]):
                 self._record(node, EventReason.HOLD_EXPIRED, note)
 
     def _report_outlook(self, drain: Drain, progress: _Progress) -> None:
-        before, (outlook, because, *_) = progress.reported, drain.finding
-        progress.reported = outlook
-        if outlook is not before and not outlook.allows_exclusion:
+        outlook, because, *_ = drain.finding
+        if outlook.allows_exclusion:
+            progress.reported.clear()
+        elif outlook not in progress.reported:
+            progress.reported.add(outlook)
             waits = EventReason.EXCLUSION_WAITING
             reason = waits if outlook.waits else EventReason.EXCLUSION_SKIPPED
             self._record(drain.node, reason, f"Stays in load balancers: {because}")
@@ -197,7 +199,7 @@ class ExclusionController(Controller[str]):
             if owner is not Owner.DRAIN:
                 self._forget(node.name)
         elif await self._write(node, None if returns else owner, dict.fromkeys(ended)):
-            progress.ended_override = progress.reported = None
+            progress.ended_override, progress.reported = None, set()
             if returns:
                 why = "it is schedulable and healthy" if self._state else "the guard is off"
                 self._record(node, EventReason.NODE_INCLUDED, f"Back in load balancers: {why}")
