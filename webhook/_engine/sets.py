@@ -128,9 +128,10 @@ class View:
 
     @property
     def stamp(self) -> Stamp:
-        """What the Service's two annotations should say."""
+        """What its annotations should say. The one for resyncs is left as it is stored."""
         if not self.covered or not self.service.room_for_stamp:
             return Stamp()
         if (nodes := self.hashed) is None:
             return self.service.stamp
-        return Stamp(nodes.hash, str(len(nodes)))
+        resync = self.service.stamp.resync if self.service.room_for_resync else None
+        return Stamp(nodes.hash, str(len(nodes)), resync)

@@ -1,6 +1,7 @@
-"""Keeps the hash and the count, together called the stamp, on each covered Service."""
+"""Keeps the stamp on each covered Service: the hash, the count, and a cloud's resync annotation."""
 
 import logging
+import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from msgspec import field
 
 from webhook._admission.review import Decision, Request, Review
 from webhook._admission.reviewer import SERVICE_MUTATION, Handler, Hook
+from webhook._engine import resync
 from webhook._engine.plans import hashes_the_same
 from webhook._engine.sets import View
 from webhook._features.declaration import Feature
@@ -16,9 +18,10 @@ from webhook._kube.client import MERGE_PATCH
 from webhook._kube.patches import set_metadata
 from webhook._model import names
 from webhook._model.decoding import decoder
-from webhook._model.objects import LOAD_BALANCER, Key, Stamp
+from webhook._model.objects import LOAD_BALANCER, Key, Node, Service, Stamp
 from webhook._model.resources import SERVICES, Json
 from webhook._model.wire import Shape
+from webhook._rules.leaving import may_leave
 from webhook._runtime.cleanup import Cleaner
 from webhook._runtime.context import Context
 from webhook._runtime.controller import Controller
@@ -26,6 +29,12 @@ from webhook._runtime.settings import Settings
 from webhook._runtime.workers import Worker
 
 log = logging.getLogger(__name__)
+
+# How long a write to a cloud's Service waits after a node is cordoned, tainted or labelled. Our
+# write must not overtake the label on its way to the service controller. And a drain's next step
+# usually comes within this time, so that one resync does for both.
+_STEP_PAUSE = 0.5
+_LONGEST_PAUSE = 2.0  # while such changes keep coming
 
 
 class Hash(Feature):
@@ -52,6 +61,9 @@ class Hash(Feature):
             old and hashes_the_same(view.plan, snapshot.plan(old))
         ):
             stamp = view.stamp
+            if old is None and resync.is_owed(view, snapshot):  # which saves a second write
+                now = self.context.clock.unix()
+                stamp = stamp._replace(resync=resync.next_value(view, snapshot, now))
         else:
             # Keeping what is stored leaves `kubectl diff` empty, and gives an operator that strips
             # our annotations nothing to loop over. Bringing it up to date is the controller's job.
@@ -97,6 +109,9 @@ class _HashController(Controller[Key]):
         super().__init__(context)
         self._next_write: dict[Key, float] = {}
         self._first_writes: dict[Key, _FirstWrite] = {}
+        self._relabelled: set[Key] = set()  # an exclude label has changed since their last write
+        self._put_off: set[Key] = set()  # for the autoscaler's taint
+        self._first_step = self._last_step = -math.inf  # of the latest run of changes to nodes
 
     async def prepare(self) -> None:
         """Spread out the first writes to LoadBalancers that were there before nodeward.
@@ -107,14 +122,53 @@ class _HashController(Controller[Key]):
         if interval := self.context.settings.load_balancer_interval:
             due = self.context.clock.monotonic()
             for key, view in self.snapshot.services.items():
-                service = view.service
-                if service.type == LOAD_BALANCER and not any(service.stamp) and any(view.stamp):
+                if view.service.type == LOAD_BALANCER and self._lacks_first_write(view):
                     self._first_writes[key] = _FirstWrite(view.stamp, due)
                     due += interval
+
+    def _lacks_first_write(self, view: View) -> bool:
+        stored = view.service.stamp
+        if not any(stored):
+            return any(view.stamp)
+        if stored.resync or stored != view.stamp or not resync.is_owed(view, self.snapshot):
+            return False
+        # An earlier release has stamped it. Only a drain makes the new annotation urgent.
+        labelled = resync.labelled_nodes(view, self.snapshot)
+        return not any(may_leave(node, self.snapshot.rules) for node in labelled)
 
     def everything(self) -> Collection[Key]:
         services = self.snapshot.services.items()
         return [key for key, view in services if view.covered or any(view.service.stamp)]
+
+    def node_changed(self, old: Node | None, new: Node | None) -> None:
+        self.wake(self._put_off)
+        states = [resync.label_state(node) for node in (old, new) if node]
+        relabelled = states[0] != states[-1]
+        if relabelled or (old and new and self._took_a_step(old, new)):
+            now = self.context.clock.monotonic()
+            if now > self._last_step + _STEP_PAUSE:
+                self._first_step = now
+            self._last_step = now
+        if relabelled or (states[0] is not None and not (old and new and old.labels == new.labels)):
+            keys = self._balancing(*filter(None, (old, new)))
+            if relabelled:
+                self._relabelled.update(keys)
+            self.queue.add(keys, express=relabelled)
+
+    def _took_a_step(self, old: Node, new: Node) -> bool:
+        rules = self.snapshot.rules
+        changed = (old.unschedulable, old.taints) != (new.unschedulable, new.taints)
+        return changed and may_leave(new, rules)
+
+    def _balancing(self, *nodes: Node) -> list[Key]:
+        """The Services whose service controller selects any of these nodes."""
+        return [
+            key
+            for key, view in self.snapshot.services.items()
+            if view.sets
+            and resync.has_service_controller(view)
+            and any(view.sets.plan.selection.nodes.matches(node.labels) for node in nodes)
+        ]
 
     def sets_changed(self, services: Collection[Key]) -> None:
         self.wake(services)
@@ -123,29 +177,59 @@ class _HashController(Controller[Key]):
         if new is None or (old and old.service.uid != new.service.uid):
             self._next_write.pop(key, None)
             self._first_writes.pop(key, None)
-        if new:
-            # The echo of our own write must not jump the queue, or a burst of node changes would
-            # rewrite the same few Services over and over.
-            redefined = old is None or not hashes_the_same(old.plan, new.plan)
-            self.queue.add([key], express=redefined)
+        # The echo of our own write must not jump the queue, or a burst of node changes would
+        # rewrite the same few Services over and over.
+        redefined = new is not None and not (old and hashes_the_same(old.plan, new.plan))
+        self.queue.add([key], express=redefined)
 
     async def reconcile(self, key: Key) -> None:
-        view, now = self.snapshot.services.get(key), self.context.clock.monotonic
-        if view is None or (stamp := view.stamp) == view.service.stamp:
+        self._put_off.discard(key)
+        view = self.snapshot.services.get(key)
+        if view is None or (stamp := self._wanted(view)) == view.service.stamp:
             self._first_writes.pop(key, None)
-            return
-        # Every write makes a cloud controller resync the whole load balancer.
-        paced = view.service.type == LOAD_BALANCER
-        first = self._first_writes.get(key)
-        due = first.not_before if first and first.stamp == stamp else self._next_write.get(key, 0)
-        if paced and (wait := due - now()) > 0:
-            self.queue.add_after(key, wait)
-            return
+            self._relabelled.discard(key)
+        elif resync.would_drop_last_nodes(view, self.snapshot):
+            self._put_off.add(key)
+        elif (wait := self._due(view) - self.context.clock.monotonic()) > 0:
+            self.queue.add_after(key, wait, express=key in self._relabelled)
+        else:
+            await self._write(view.service, stamp)
+
+    def _wanted(self, view: View) -> Stamp:
+        # A label that came and went is owed a resync too, though it has left nothing to compare.
+        owed = view.service.key in self._relabelled or resync.is_owed(view, self.snapshot)
+        if not owed and (resync.has_service_controller(view) or view.sets is None):
+            return view.stamp
+        value = resync.next_value(view, self.snapshot, self.context.clock.unix())
+        return view.stamp._replace(resync=value)
+
+    def _due(self, view: View) -> float:
+        """Every write makes a cloud controller resync the whole load balancer, so it is paced."""
+        key, due = view.service.key, -math.inf
+        if view.service.type == LOAD_BALANCER and key not in self._relabelled:
+            first = self._first_writes.get(key)
+            is_first = first and first.stamp == view.stamp
+            due = first.not_before if first and is_first else self._next_write.get(key, due)
+        if resync.has_service_controller(view):
+            due = max(due, min(self._last_step + _STEP_PAUSE, self._first_step + _LONGEST_PAUSE))
+        return due
+
+    async def _write(self, service: Service, stamp: Stamp) -> None:
+        key, path = service.key, SERVICES.path(*service.key)
         # The precondition stops a write from a leader that was frozen, or from a cache that lags.
-        metadata = {"resourceVersion": view.service.version, "annotations": stamp.annotations()}
-        path = SERVICES.path(*key)
-        if await self.writer.send(self.name, "PATCH", path, {"metadata": metadata}, MERGE_PATCH):
+        metadata = {"resourceVersion": service.version, "annotations": stamp.annotations()}
+        relabelled = self._relabelled & {key}
+        self._relabelled -= relabelled  # now, since a label that changes meanwhile needs another
+        try:
+            sent = await self.writer.send(
+                self.name, "PATCH", path, {"metadata": metadata}, MERGE_PATCH
+            )
+        except Exception:
+            self._relabelled |= relabelled
+            raise
+        if sent:
             log.debug("wrote the hash", extra={"service": key, "hash": stamp.hash})
         self._first_writes.pop(key, None)
-        if paced and key in self.snapshot.services:
-            self._next_write[key] = now() + self.context.settings.load_balancer_interval
+        if service.type == LOAD_BALANCER and key in self.snapshot.services:
+            interval = self.context.settings.load_balancer_interval
+            self._next_write[key] = self.context.clock.monotonic() + interval

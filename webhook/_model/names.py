@@ -14,6 +14,8 @@ PREFIX = "nodeward.io/"
 # Written by nodeward on a Service.
 HASH = PREFIX + "eligible-nodes-hash"
 COUNT = PREFIX + "eligible-nodes-count"
+# Not under PREFIX, where 0.2.0 would report it to the Service's owner as a mistake.
+RESYNC = "resync.nodeward.io/excluded-nodes"
 # Only ever part of a dry run.
 PROBE = PREFIX + "probe"
 

@@ -106,13 +106,14 @@ class Node(Struct, frozen=True, gc=False):
 
 
 class Stamp(NamedTuple):
-    """The values of the two annotations that nodeward keeps on a Service."""
+    """The values of the annotations that nodeward keeps on a Service."""
 
     hash: str | None = None
     size: str | None = None
+    resync: str | None = None
 
     def annotations(self) -> dict[str, str | None]:
-        return {names.HASH: self.hash, names.COUNT: self.size}
+        return {names.HASH: self.hash, names.COUNT: self.size, names.RESYNC: self.resync}
 
 
 class Ingress(NamedTuple):
@@ -130,7 +131,8 @@ class Service(Struct, frozen=True, gc=False):
     annotations: Mapping[str, str] = {}  # without the stamp
     annotations_lost: bool = False  # some that we read were too large to keep
     stamp: Stamp = Stamp()
-    room_for_stamp: bool = True
+    room_for_stamp: bool = True  # for the hash and the count
+    room_for_resync: bool = True
     type: str = CLUSTER_IP
     local: bool = False  # externalTrafficPolicy: Local
     load_balancer_class: str = ""

@@ -36,6 +36,7 @@ from webhook._model.resources import Resource
 # The API server refuses an object whose annotation keys and values total more than this.
 ANNOTATIONS_LIMIT = 256 * 1024
 _STAMP_SIZE = len(names.HASH) + len("v1:0123456789abcdef") + len(names.COUNT) + len("999999")
+_RESYNC_SIZE = len(names.RESYNC) + len("v1:0123456789abcdef,time=2030-01-31T09:00:00.000000Z")
 _MAX_NAME = 253
 _MAX_LISTED = 256  # of a Service's ports and external IPs, and a DaemonSet's host ports
 _CILIUM_DUMMY = ["192.192.192.192"]
@@ -191,7 +192,7 @@ def to_node(wire: WireNode) -> Node:
 def to_service(wire: WireService) -> Service:
     metadata, spec = wire.metadata, wire.spec
     others = dict(metadata.annotations or {})
-    stamp = Stamp(others.pop(names.HASH, None), others.pop(names.COUNT, None))
+    stamp = Stamp(*(others.pop(key, None) for key in (names.HASH, names.COUNT, names.RESYNC)))
     size = sum(len(key.encode()) + len(value.encode()) for key, value in others.items())
     ports = spec.ports if spec.type == LOAD_BALANCER else None
     markers = [*(metadata.finalizers or ()), *(each.type for each in wire.status.conditions or ())]
@@ -205,6 +206,7 @@ def to_service(wire: WireService) -> Service:
         annotations=others,
         stamp=stamp,
         room_for_stamp=size + _STAMP_SIZE <= ANNOTATIONS_LIMIT,
+        room_for_resync=size + _STAMP_SIZE + _RESYNC_SIZE <= ANNOTATIONS_LIMIT,
         type=spec.type or "ClusterIP",
         local=spec.external_traffic_policy == "Local",
         load_balancer_class=spec.load_balancer_class,

@@ -28,7 +28,7 @@ _CACHE_LAG = 1.0
 _LONGEST_WAIT = 300.0
 _MEMORY = 3 * _LONGEST_WAIT  # so that a tool that syncs every few minutes is noticed too
 _PATH = re.compile(r"(/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+)?/[^/]+)/?([^/]*)")
-_INCIDENTAL = re.compile(rb'"(?:resourceVersion|lastTransitionTime)":"[^"]*"')
+_INCIDENTAL = re.compile(rb'"(?:resourceVersion|lastTransitionTime)":"[^"]*"|,time=[^"]*')
 
 
 class Write:

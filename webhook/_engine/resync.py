@@ -1,0 +1,102 @@
+"""When a write to a Service must make a cloud's service controller resync it, and when it must not.
+
+That controller has one worker for Services and one for nodes. Each lists the nodes and then calls
+the cloud, and nothing orders the two. So a resync that began before an exclude label changed can
+finish last, and undo the change. Resyncs of one Service do run in order, so one more, begun after
+the change, puts it right. Any new annotation starts one, and ours records which nodes were excluded
+at the time. Whether a write is still owed can therefore be read off the cluster, by any replica.
+"""
+
+from typing import NamedTuple
+
+from webhook._engine.nodes import hash_lines
+from webhook._engine.sets import View
+from webhook._engine.snapshot import Snapshot
+from webhook._model import names
+from webhook._model.objects import LOAD_BALANCER, Node
+from webhook._model.times import format_micro_time, parse_time
+from webhook._rules.reasons import Mark, is_excluded
+
+_NO_NODES = hash_lines(())
+
+
+class Resync(NamedTuple):
+    """The value of the annotation. A Service without one has the default."""
+
+    excluded: str = _NO_NODES  # a hash, since the Service's readers may have no right to Nodes
+    time: float | None = None
+
+    @classmethod
+    def stored_on(cls, view: View) -> "Resync":
+        if (text := view.service.stamp.resync) is None:
+            return cls()
+        excluded, _, time = text.partition(",time=")
+        return cls(excluded, parse_time(time))
+
+    def __str__(self) -> str:
+        return f"{self.excluded},time={format_micro_time(self.time or 0)}"
+
+
+def has_service_controller(view: View) -> bool:
+    return view.service.type == LOAD_BALANCER and bool(
+        view.sets and view.sets.plan.provider == "cloud"
+    )
+
+
+def label_state(node: Node) -> bool | None:
+    """None for no exclude label, and False for one whose value only some controllers heed.
+
+    The join gate's does not count. No resync has seen its node without it, and its removal
+    changes the hash.
+    """
+    return None if node.gated or names.EXCLUDE_LABEL not in node.labels else is_excluded(node)
+
+
+def labelled_nodes(view: View, snapshot: Snapshot) -> list[Node]:
+    """Those that have an exclude label, of the nodes that its load balancer selects."""
+    assert view.sets
+    index = snapshot.index
+    bits = index.marked[Mark.ANY_EXCLUDE_LABEL]
+    selected = index.names(bits and bits & index.matching(view.sets.plan.selection.nodes))
+    return [node for name in selected if label_state(node := snapshot.nodes[name]) is not None]
+
+
+def is_owed(view: View, snapshot: Snapshot) -> bool:
+    """Whether exclude labels have changed since the Service's last resync write."""
+    return _takes_annotation(view) and Resync.stored_on(view).excluded != _hash(view, snapshot)
+
+
+def next_value(view: View, snapshot: Snapshot, now: float) -> str | None:
+    """A value that differs from the stored one. Where possible, that is None for no exclusions."""
+    if not _takes_annotation(view):
+        return None
+    excluded = _hash(view, snapshot)
+    if excluded == _NO_NODES and view.service.stamp.resync is not None:
+        return None
+    return str(Resync(excluded, now))
+
+
+def would_drop_last_nodes(view: View, snapshot: Snapshot) -> bool:
+    """Whether a resync now would leave a working Service with no node.
+
+    The controller does not react to the autoscaler's taint, but any resync drops the nodes that
+    have it, at once.
+    """
+    index, sets = snapshot.index, view.sets
+    tainted = index.marked[Mark.AUTOSCALER_TAINT]
+    if not (tainted and sets and has_service_controller(view)):
+        return False
+    selection, backends = sets.plan.selection, sets.backends
+    kept = index.matching(selection.nodes) & index.targets(
+        selection.drops - {Mark.AUTOSCALER_TAINT}
+    )
+    before, after = (backends.serving(bits, backends.hosts) for bits in (kept, kept & ~tainted))
+    return bool(before) and not after
+
+
+def _takes_annotation(view: View) -> bool:
+    return has_service_controller(view) and view.service.room_for_resync
+
+
+def _hash(view: View, snapshot: Snapshot) -> str:
+    return hash_lines(f"{n.name} {label_state(n)}\n" for n in labelled_nodes(view, snapshot))
