@@ -88,7 +88,10 @@ class Judgement:
         self.effects: list[Effect] = []
         apart = self._judge_singly()
         for group in snapshot.groups if only_groups is None else only_groups:
-            self._judge_group(group, apart)
+            if self._before.may_select(group, self._changed) or self._after.may_select(
+                group, self._changed
+            ):
+                self._judge_group(group, apart)
 
     @property
     def breaches(self) -> list[Effect]:

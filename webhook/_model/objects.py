@@ -214,7 +214,7 @@ class DaemonSet(Struct, frozen=True, gc=False):
     node_selector: Mapping[str, str] = {}
     affinity: tuple[NodeTerm, ...] | None = None  # the required terms, of which one must hold
     tolerations: tuple[Toleration, ...] = ()
-    host_ports: frozenset[int] = frozenset()
+    host_ports: frozenset[int] = frozenset()  # but for those of metrics and health checks
     containers: tuple[Container, ...] = ()  # the snapshot keeps only those of announcers
     misscheduled: int = 0  # Pods that run on nodes where a new one would not be put
 

@@ -5,6 +5,7 @@ msgspec skips the fields that are not declared here without building them.
 
 import functools
 import itertools
+import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -39,6 +40,7 @@ _STAMP_SIZE = len(names.HASH) + len("v1:0123456789abcdef") + len(names.COUNT) + 
 _RESYNC_SIZE = len(names.RESYNC) + len("v1:0123456789abcdef,time=2030-01-31T09:00:00.000000Z")
 _MAX_NAME = 253
 _MAX_LISTED = 256  # of a Service's ports and external IPs, and a DaemonSet's host ports
+_NOT_FOR_CLIENTS = re.compile("metric|monitor|prom|health")  # in the name of a port
 _CILIUM_DUMMY = ["192.192.192.192"]
 
 
@@ -312,6 +314,7 @@ class _Variable(Shape):
 
 
 class _ContainerPort(Shape):
+    name: str = ""
     container_port: int = 0
     host_port: int = 0
 
@@ -366,6 +369,7 @@ def _to_daemon_set(wire: _Wire) -> DaemonSet:
     to_nodes = pod.affinity.node_affinity if pod.affinity else None
     required = to_nodes.required_during_scheduling_ignored_during_execution if to_nodes else None
     ports = [port for each in pod.containers or () for port in each.ports or ()]
+    ports = [port for port in ports if not _NOT_FOR_CLIENTS.search(port.name)]
     host_ports = {each.container_port if pod.host_network else each.host_port for each in ports}
     return DaemonSet(
         key=wire.metadata.key,

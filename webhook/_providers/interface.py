@@ -93,7 +93,7 @@ class Selection(Struct, frozen=True, gc=False):
     # What takes a node out of the load balancer, if the exclude label does not. A noun phrase.
     lever: str = HEALTH_PORT_LEVER
     local: bool = False  # only a node with an endpoint serves, whatever the traffic policy
-    guess: bool = False  # nothing shows that this is the Service's load balancer
+    guess: bool = False  # nothing shows which nodes the load balancer really uses
     assumes: str = ""  # what could not be seen, in words that follow "nodeward assumes that"
     notes: tuple[str, ...] = ()  # for `explain`
 

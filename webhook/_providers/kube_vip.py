@@ -47,7 +47,12 @@ def _select(service: Service, cluster: Cluster) -> Selection:
     daemon_sets = _serving(service, cluster) or unknown
     one_leader = any(is_on(each, *_ARP) and not is_on(each, *_ELECTION) for each in daemon_sets)
     notes = (_ONE_LEADER,) if service.local and one_leader else ()
-    return replace(placement(daemon_sets, cluster, "kube-vip"), lever=_LEVER, notes=notes)
+    return replace(
+        placement(daemon_sets, cluster, "kube-vip"),
+        lever=_LEVER,
+        guess=not daemon_sets,
+        notes=notes,
+    )
 
 
 def _serving(service: Service, cluster: Cluster) -> list[DaemonSet]:
