@@ -130,10 +130,24 @@ def test_files_the_cluster_and_the_stored_hash_agree_and_simulate_foretells(
         ("cordon",),
     ]:
         names = rng.sample(remaining, 8 if action == "uncordon" else 2)
-        foretold = run("simulate", action, *names, *change, target, "-o", "json")
         before = live(cluster)
+        # No change is called safe that takes Pods of a Service which nothing serves.
+        takes_pods = action in ("drain", "delete")
+        down = [name for name, sets in before.items() if takes_pods and not sets["serving"]]
+        waivers = [f"--waive=shop/{name}" for name in down]
+        foretold = run("simulate", action, *names, *change, target, *waivers, "-o", "json")
         really(cluster, action, names, change)
         after = live(cluster)
+        after = {name: sets for name, sets in after.items() if name not in down}
+        if action == "drain":  # a node that was excluded already is taken to be going down
+            excluded = {
+                name
+                for name in names
+                if naive.is_excluded(cluster.api.get(f"/api/v1/nodes/{name}"))
+            }
+            after = {
+                name: sets | {"serving": sets["serving"] - excluded} for name, sets in after.items()
+            }
         remaining = [name for name in remaining if action != "delete" or name not in names]
 
         assert {
