@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import shutil
 import sys
 import time
@@ -12,9 +13,9 @@ import click
 
 from tests.drain_bench import workloads
 from tests.drain_bench.balancer import load_balancer
-from tests.drain_bench.traffic import Request, steady_requests
-from tests.kind import shop
-from tests.support.kind import PATIENCE, CommandError, drain_arguments, kind_cluster, run
+from tests.drain_bench.draining import Drain, drain
+from tests.drain_bench.traffic import Client, Request, Stream, steady_requests
+from tests.support.kind import PATIENCE, CommandError, kind_cluster, run
 from tests.support.waiting import eventually
 from webhook.cli._output import Row, print_table
 
@@ -23,21 +24,37 @@ TAIL = 10  # Seconds of requests after the last uncordon, since a node's return 
 HEALTH_PORT = 30056
 
 
+# Further clients of the careful Service `cluster`. No setting of nodeward moves an open connection.
+OPEN_CONNECTIONS = {
+    "keep-alive": "Careful, kept-alive connections",
+    "keep-alive-5s": "Careful, kept alive for at most 5 s",
+    "stream": "Careful, one long stream",
+}
+
+
 @dataclass(frozen=True)
 class Outcome:
     protection: str
-    seconds: float
+    drains: list[Drain]
     requests: list[Request]
 
     @property
     def lost(self):
         return [each for each in self.requests if each.failure]
 
-    def cells(self):
+    @property
+    def failed(self):
+        return self.protection == "on" and any(e.service in workloads.TITLES for e in self.lost)
+
+    def losses(self):
         sent = Counter(each.service for each in self.requests)
         lost = Counter(each.service for each in self.lost)
-        figures = [f"{lost[name]:,} of {sent[name]:,}" for name in workloads.TITLES]
-        return [*figures, f"{self.seconds:.0f} s"]
+        return [f"{lost[name]:,} of {sent[name]:,}" for name in workloads.TITLES | OPEN_CONNECTIONS]
+
+    def times(self):
+        holds = ([d.held[name] for d in self.drains if name in d.held] for name in workloads.TITLES)
+        rows = [*holds, [each.seconds for each in self.drains]]
+        return [" ".join(f"{each:.0f}" for each in row) or "-" for row in rows]
 
 
 def say(message):
@@ -69,38 +86,31 @@ def wait_until_steady(cluster, balancer):
     eventually(balancer.nodes_in_use, workloads.nodes_that_serve(cluster), timeout=PATIENCE)
 
 
-def drain(cluster, node, protection):
-    if protection == "on":
-        cluster.kubectl(*drain_arguments(node))
-        return
-    # A plain drain would never end. Do what its operator then does, and delete that one Pod.
-    cluster.kubectl(*drain_arguments(node), f"--pod-selector=app!={workloads.STUCK}")
-    stuck = [f"--selector=app={workloads.STUCK}", f"--field-selector=spec.nodeName={node}"]
-    cluster.kubectl("delete", "pods", f"--namespace={shop.NAMESPACE}", *stuck)
-
-
 def roll(cluster, balancer, protection):
     """Drain, cut off and uncordon each worker in turn."""
-    steps = []
+    steps, drains, port = [], [], balancer.ports["cluster"]
+    others = [
+        Client("keep-alive", port, max_age=math.inf),
+        Client("keep-alive-5s", port, max_age=5),
+        Stream("stream", port),
+    ]
 
     def begin(step):
         say(f"  {step}")
         steps.append((time.monotonic(), step))
 
     begin("start the requests")
-    with steady_requests(balancer.ports) as requests:
-        start = time.monotonic()
+    with steady_requests(balancer.ports, *others) as requests:
         for node in cluster.workers:
             begin(f"drain {node}")
-            drain(cluster, node, protection)
+            drains.append(drain(cluster, node, protected=protection == "on"))
             begin(f"cut off {node}")
             with cut_off(node):
                 time.sleep(CUT_OFF)
             begin(f"uncordon {node}")
             cluster.kubectl("uncordon", node)
-        seconds = time.monotonic() - start
         time.sleep(TAIL)
-    outcome = Outcome(protection, seconds, requests)
+    outcome = Outcome(protection, drains, requests)
     losses = defaultdict(list)
     for each in outcome.lost:
         began, step = max(step for step in steps if step[0] <= each.sent_at)
@@ -108,7 +118,7 @@ def roll(cluster, balancer, protection):
     for (step, service, failure), times in losses.items():
         when = f"{min(times):.1f} to {max(times):.1f} s into '{step}'"
         say(f"  {service} lost {len(times)}, {when}: {failure}")
-    say(f"  lost {len(outcome.lost):,} of {len(requests):,} in {seconds:.0f} s")
+    say(f"  lost {len(outcome.lost):,} of {len(requests):,}")
     return outcome
 
 
@@ -131,7 +141,7 @@ def measure(runs, traffic_delay):
                     wait_until_steady(cluster, balancer)
                     outcome = roll(cluster, balancer, protection)
                 finally:
-                    if outcome is None or (on and outcome.lost):
+                    if outcome is None or outcome.failed:
                         say(cluster.diagnosis())
                 yield outcome
 
@@ -149,7 +159,7 @@ def main(runs, traffic_delay):
     """Count the requests that a rolling drain loses, with protection off and then on.
 
     Name the runs to have others, such as `off guard on on`; `guard` is the guard alone. They share
-    one cluster. The exit status is 1 if a run with protection on lost a request.
+    one cluster. The exit status is 1 if a run with protection on lost a request on a new connection.
     """
     if sys.platform != "linux":
         sys.exit(
@@ -161,11 +171,15 @@ def main(runs, traffic_delay):
         outcomes = list(measure(runs or ("off", "on"), traffic_delay))
     except CommandError as error:
         sys.exit(f"failed: {error}")
-    print("Requests lost, with protection:")
     headers = ["WORKLOAD", *(each.protection.upper() for each in outcomes)]
-    titles = [*workloads.TITLES.values(), "Time for three workers"]
-    print_table(headers, map(Row, zip(titles, *(each.cells() for each in outcomes), strict=True)))
-    if any(each.protection == "on" and each.lost for each in outcomes):
+    for heading, last_rows, cells in (
+        ("Requests lost, with protection:", OPEN_CONNECTIONS.values(), Outcome.losses),
+        ("Seconds that nodeward held its Pod, in each drain:", ["The whole drain"], Outcome.times),
+    ):
+        print(heading)
+        titles = [*workloads.TITLES.values(), *last_rows]
+        print_table(headers, map(Row, zip(titles, *map(cells, outcomes), strict=True)))
+    if any(each.failed for each in outcomes):
         sys.exit("requests were lost with protection on")
 
 

@@ -1,13 +1,23 @@
-"""What the shop's Pods run: it answers every GET with 200, on the port in its argument."""
+"""What the shop's Pods run: a web server on the port in its argument. `/stream` never ends."""
 
 import signal
 import sys
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # so that a client can keep its connection
+    disable_nagle_algorithm = True
+
     def do_GET(self):
         self.send_response(200)
+        if self.path == "/stream":
+            self.end_headers()
+            while True:
+                self.wfile.write(b".")
+                time.sleep(0.2)
+        self.send_header("Content-Length", "6")
         self.end_headers()
         self.wfile.write(b"served")
 
