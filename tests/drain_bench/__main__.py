@@ -159,7 +159,7 @@ def main(runs, traffic_delay):
     """Count the requests that a rolling drain loses, with protection off and then on.
 
     Name the runs to have others, such as `off guard on on`; `guard` is the guard alone. They share
-    one cluster. The exit status is 1 if a run with protection on lost a request on a new connection.
+    one cluster. It exits with 1 if a run with protection on lost a request on a new connection.
     """
     if sys.platform != "linux":
         sys.exit(
