@@ -206,8 +206,8 @@ def test_the_live_commands_keep_kubectls_habits(cluster):
     )
     assert "n1    eligible" in cluster.kubectl("nodeward", "explain", "svc/shop/web").stdout
     # A node matters to every namespace, whichever one the context is in.
-    assert "puts 2 at risk" in cluster.nodeward("simulate", "cordon", "n1").stdout
-    assert "puts 1 at risk" in cluster.nodeward("simulate", "cordon", "n1", "-n", "shop").stdout
+    assert "leaves 2 Services" in cluster.nodeward("simulate", "cordon", "n1").stdout
+    assert "leaves 1 Service " in cluster.nodeward("simulate", "cordon", "n1", "-n", "shop").stdout
 
 
 def test_the_recipe_in_the_docs_reproduces_the_hash(cluster):

@@ -10,6 +10,7 @@ import pytest
 from tests.support.cli import run
 from tests.support.objects import endpoint_slice, node, service
 from tests.support.tools import ROOT
+from webhook._model.resources import NODES
 from webhook._sandbox.process import free_port
 from webhook.cli._completion import complete_for_kubectl
 
@@ -47,16 +48,20 @@ def replay(page):
     return codes
 
 
-def test_the_rolling_upgrade(shop):
-    assert replay("rolling-upgrade.md") == [0, 1, 0]
-    script = "".join(blocks("rolling-upgrade.md", "sh"))
-    [wave] = re.findall(r'wave="(.*)"', script)
-    assert f"  {wave}\n" in blocks("rolling-upgrade.md", "console")[-1]
-    result = shop.plane.run("sh", "-ec", script)
+def test_the_rolling_upgrade(shop, tmp_path):
+    assert replay("rolling-upgrade.md") == [1]
+    # In place of ssh, something that reports a new boot ID as a kubelet would.
+    status = """'{"status": {"nodeInfo": {"bootID": "new"}}}'"""
+    (tmp_path / "ssh").write_text(
+        f"#!/bin/sh\nkubectl patch node $1 --subresource=status -p {status}"
+    )
+    (tmp_path / "ssh").chmod(0o755)
+    [script] = blocks("rolling-upgrade.md", "sh")
+    setting = f"export PATH={tmp_path}:$PATH NODEWARD_TRAFFIC_DELAY=0s\n"
+    result = shop.plane.run("sh", "-ec", setting + script, stdin="y\n")
     assert result.returncode == 0, result
-    for name in wave.split():
-        assert f"node/{name} drained\n" in result.stdout
-    assert result.stdout.endswith("uncordoned\nPassed: 2 Services.\n")
+    assert "Done: 4 of 4 nodes rolled" in result.stdout
+    assert {each["status"]["nodeInfo"]["bootID"] for each in shop.items(NODES)} == {"new"}
 
 
 def test_the_ci_gate(shop, tmp_path, monkeypatch):

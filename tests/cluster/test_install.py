@@ -164,7 +164,7 @@ def test_install_use_and_uninstall_leave_every_service_as_it_was(cluster, how):
 
     install(cluster, how)
     server = run_the_deployment(cluster)
-    assert "leaves the eligible nodes of 2 Services" in cluster.cordon("n1")[0]
+    assert "still takes traffic for 2 Services" in cluster.cordon("n1")[0]
     cluster.wait_for_nodes("bare", "n2")
     eventually(lambda: cluster.stamp("own")[0])
     assert (cluster.try_cordon("n2", query="?dryRun=All") is not None) == (how == "helm")

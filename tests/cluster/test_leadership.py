@@ -51,7 +51,7 @@ def test_sigterm_releases_the_lease_first_and_keeps_answering(cluster):
     eventually(lambda: holder(cluster) != before)
     status, checks = leader.get("/readyz")
     assert (status, "[-]shutdown failed" in checks) == (503, True)
-    assert "leaves the eligible nodes of 60 Services" in cluster.cordon("n2")[0]
+    assert "still takes traffic for 60 Services" in cluster.cordon("n2")[0]
 
     eventually(cluster.hashes, {hash_of("n3")})
     assert follower.leads

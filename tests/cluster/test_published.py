@@ -35,14 +35,14 @@ def test_commands_agree_with_the_server(cluster):
     cluster.wait_for_nodes("web", "n1", "n2")
     assert cluster.try_cordon("n1")
     assert cordon() == (1, SERVERS)
-    assert "current" in nodeward("status", "-A").stdout
+    assert "current" in nodeward("status", "-A", "-owide").stdout
     code, said = cordon("--waive=shop/web")
     assert (code, said.endswith("the server still enforces the minimum of shop/web")) == (0, True)
 
     # A flag wins over its own setting, and over no other.
     assert cordon("--removal-taint=other") == (0, f"{SERVERS}, apart from --removal-taint")
     assert cordon("--hash-scope=eligible")[0] == 1
-    assert "stale" in nodeward("status", "-A", "--hash-scope=eligible").stdout
+    assert "stale" in nodeward("status", "-A", "-owide", "--hash-scope=eligible").stdout
 
     server.stop()
     assert cordon() == (1, SERVERS)

@@ -82,10 +82,10 @@ def test_a_node_change_warns_and_moves_the_hash(kubectl, change, undo):
     kubectl.create()
     eventually(kubectl.stamp, stamp_for(nodes))
     try:
-        assert (
-            f'node "{target}" leaves the eligible nodes'
-            in kubectl(*change.format(target).split()).stderr
-        )
+        warned = kubectl(*change.format(target).split()).stderr
+        # A cordon gets the shorter line only if no other Service of the cluster is at risk.
+        news = ("leaves the eligible nodes", *["still takes traffic"] * change.startswith("cordon"))
+        assert any(f'node "{target}" {each}' in warned for each in news), warned
         eventually(kubectl.stamp, stamp_for({k: v for k, v in nodes.items() if k != target}))
         eventually(lambda: kubectl.get("nodeeligibility", target)["status"]["eligible"] is False)
     finally:

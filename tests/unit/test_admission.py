@@ -87,6 +87,13 @@ async def test_node_warnings_come_worst_first():
     ]
 
 
+async def test_a_routine_cordon_gets_one_short_warning():
+    snapshot = snapshot_of(node("n1"), node("n2"), service("web"), service("api"))
+    assert await cordon(snapshot, "n1", {}) == [
+        'node "n1" still takes traffic for 2 Services while cordoned; none is at risk'
+    ]
+
+
 @pytest.mark.parametrize("each_kind", [1, 2, 3, 5, 40])
 async def test_the_longest_names_in_any_number_keep_within_the_limits(each_kind):
     name, namespace = ".".join(["n" * 62] * 4), "s" * 63

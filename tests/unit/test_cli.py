@@ -54,14 +54,22 @@ def data(*arguments, **options):
 
 def test_status():
     assert on("status").stdout == (
-        "SERVICE     ELIGIBLE  MIN  HASH                 STORED   STATE     SERVING\n"
-        f"shop/none   0/0       1    {hash_of()}  none     Empty     0\n"
-        f"shop/api    2/3       3    {hash_of('n1', 'n2')}  stale    BelowMin  3\n"
-        f"shop/local  1/3       1    {hash_of('n1')}  none     OK        1\n"
-        f"shop/web    2/3       1    {hash_of('n1', 'n2')}  current  OK        3\n"
+        "Of 4 Services, 1 is not served and 1 is short of nodes.\n\n"
+        "SERVICE     SERVING  MIN  STATE\n"
+        "shop/none   0        1    Empty\n"
+        "shop/api    3        3    BelowMin\n"
+        "shop/local  1        1    OK\n"
+        "shop/web    3        1    OK\n"
         "Leftover ingress on NodePort Service shop/api: 203.0.113.7\n"
     )
     digest = hash_of("n1", "n2")
+    assert [line.split()[4:7] for line in on("status", "-owide").stdout.splitlines()[2:7]] == [
+        ["ELIGIBLE", "HASH", "STORED"],
+        ["0/0", hash_of(), "none"],
+        ["2/3", digest, "stale"],
+        ["1/3", hash_of("n1"), "none"],
+        ["2/3", digest, "current"],
+    ]
     item = {"namespace": "shop", "name": "web", "type": "LoadBalancer", "eligible": 2, "members": 3}
     item |= {"serving": 3, "minimum": 1, "state": "OK", "provider": "cloud"}
     assert data("status", "-l", "tier=front") == {
@@ -262,7 +270,8 @@ def test_a_label_is_called_safe_only_if_the_files_have_daemon_sets():
         ("simulate taint n1 a=b", "is not KEY[=VALUE]:NoSchedule"),
         ("simulate label n1", "say which label"),
         ("simulate label n1 a=b=c", "is not a label value"),
-        ("explain pod/web", "service/NAME or node/NAME"),
+        ("explain pod/web", 'no node or Service is called "pod/web"'),
+        ("explain service", "service/NAME or node/NAME"),
         ("explain svc/nothing", "not found"),
         ("explain svc/plain", "it is of type ClusterIP"),
         ("simulate delete node", 'node "node" not found'),

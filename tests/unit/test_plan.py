@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import random
+from unittest.mock import ANY
 
 import pytest
 import yaml
@@ -13,6 +14,8 @@ from tests.support import naive
 from tests.support.cli import run
 from tests.support.objects import endpoint_slice, node, service, snapshot_of
 from webhook._engine import waves
+from webhook._engine.findings import Preflight
+from webhook._engine.inventory import Inventory
 from webhook._engine.judgement import Change, Judgement
 from webhook._engine.waves import drain_quotas
 
@@ -104,13 +107,18 @@ def test_small_clusters_take_at_most_one_wave_more_than_brute_force(seed):
             return 0
         return 1 + min(fewest(left - wave) for wave in safe if wave <= left and min(left) in wave)
 
-    assert 0 <= len(waves.plan_upgrade(snapshot, names, most).waves) - fewest(frozenset(names)) <= 1
+    assert (
+        0
+        <= len(waves.plan_upgrade(Preflight(snapshot, Inventory()), names, most).waves)
+        - fewest(frozenset(names))
+        <= 1
+    )
 
 
 def test_the_judgement_overrules_a_quota_that_is_too_generous(monkeypatch):
     monkeypatch.setattr(waves, "drain_quotas", lambda snapshot: set())
     snapshot = snapshot_of(*CLUSTER)
-    upgrade = waves.plan_upgrade(snapshot, NAMES, 6)
+    upgrade = waves.plan_upgrade(Preflight(snapshot, Inventory()), NAMES, 6)
     assert list(upgrade.blocked) == ["n6"]
     assert sorted(itertools.chain(*upgrade.waves)) == NAMES[:5]
     assert not any(breached_by_draining(snapshot, wave) for wave in upgrade.waves)
@@ -121,22 +129,36 @@ def test_a_blocked_node_is_named_with_what_would_free_it():
     assert (result.code, result.stdout.splitlines()) == (
         1,
         [
+            "Blocked: 1 node cannot go even alone; 5 nodes can go in 3 waves.",
+            "",
             "WAVE  SIZE  NODES",
             "1     2     n1 n4",
             "2     2     n2 n5",
             "3     1     n3",
             "",
+            "That takes about 3m0s plus the work on the nodes, if each wave is back before the"
+            " next starts.",
+            "",
             "BLOCKED  TO FREE IT",
             "n6       add a replica on another node for shop/lobby",
             "",
-            "5 nodes in 3 waves, assuming that each wave is back, with its Pods, before the next"
-            " is drained.",
-            "Blocked: 1 node cannot go even alone. To accept the harm to a Service, pass --waive"
-            " NAMESPACE/NAME.",
+            "To accept the harm instead, pass --waive NAMESPACE/NAME.",
+            "",
+            "NOTE  LabelIgnored: Service shop/api goes on sending traffic to a node that has the"
+            " exclude label",
+            ANY,
+            "NOTE  LabelIgnored: Service shop/lobby goes on sending traffic to a node that has the"
+            " exclude label",
+            ANY,
+            "",
+            "Pods were not checked: the input has none.",
         ],
     )
     assert yaml.safe_load(on(CLUSTER, "plan", "node/n6", "-o", "yaml").stdout) == {
         "waves": [],
+        "estimatedSeconds": 0,
+        "findings": ANY,
+        "unchecked": ["Pods were not checked: the input has none"],
         "blocked": [
             {
                 "node": "n6",

@@ -64,8 +64,8 @@ CORDONED_HOSTS = [
 def test_taking_the_cordoned_hosts_of_a_local_service_is_a_breach(change):
     assert simulate(CORDONED_HOSTS, change) == (1, {"web": (2, 0)})
     assert (
-        "shop/web  0       0      1    no serving nodes  2->0"
-        in on(CORDONED_HOSTS, f"simulate {change}").stdout
+        "shop/web  2 -> 0         1    no serving nodes  0 -> 0"
+        in on(CORDONED_HOSTS, f"simulate {change} -owide").stdout
     )
 
 
@@ -115,7 +115,7 @@ def test_cordoning_every_node_is_only_a_forecast():
     cluster = [node("n1"), node("n2"), balancer(local=True), endpoint_slice("web", "n1", "n2")]
     assert simulate(cluster, "cordon n1 n2") == (1, {"web": (2, 2)})
     said = on(cluster, "simulate cordon n1 n2").stdout
-    assert ("no serving" in said, "would go on serving" in said) == (False, True)
+    assert ("no serving" in said, "may go on serving" in said) == (False, True)
 
 
 def in_pool(*values):
@@ -255,7 +255,7 @@ def test_status_and_simulate_agree_on_a_minimum_of_zero():
     assert (
         (foretold["after"], foretold["state"]) == (found["eligible"], found["state"]) == (0, "OK")
     )
-    assert " ok " in on(cluster, "simulate cordon n1").stdout
+    assert " ok\n" in on(cluster, "simulate cordon n1").stdout
 
 
 def test_removing_a_taint_of_one_effect_leaves_the_other():

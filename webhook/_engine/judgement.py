@@ -24,6 +24,7 @@ from webhook._rules.daemon_sets import evicting_taints
 from webhook._rules.reasons import is_excluded
 from webhook._rules.risk import Effect, Minimum, Tally
 
+ADD_A_REPLICA = "add a replica on another node"
 _NOTHING: Overlay = MappingProxyType({})
 _Sets = tuple[Bits, Bits, Tier]  # the eligible nodes, the serving ones, and the tier of the former
 
@@ -282,7 +283,7 @@ def remedy(snapshot: Snapshot, service: Key, node: Node, effect: Effect) -> str:
         not effect.after.serving and sets.targets & ~snapshot.index.bit(node.name)
     )
     if short_of_pods and can_move(snapshot, service, node):
-        return "add a replica on another node"
+        return ADD_A_REPLICA
     return "add or restore a node"
 
 

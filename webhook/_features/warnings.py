@@ -90,8 +90,9 @@ class NodeWarnings:
             return Decision(warnings=[messages.TOO_BUSY], notes=notes)
 
         judgement = review.judge(self._snapshot, assuming)
+        cordon = bool(new and new.unschedulable and not old.unschedulable)
         warnings = messages.node_warnings(
-            old.name, self._cause(old, new, judgement), judgement.effects
+            old.name, self._cause(old, new, judgement), judgement.effects, cordon=cordon
         )
         if new and (possible := judgement.possible_breaches()):
             warnings.insert(0, messages.possible_harm(possible, _doubt(old, new, judgement)))

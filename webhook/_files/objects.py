@@ -3,19 +3,22 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
 
 from webhook._files import coercion
 from webhook._model.kinds import KINDS, Kind
-from webhook._model.objects import Object
+from webhook._model.resources import PODS
 from webhook._model.wire import WireObject, WireService
+from webhook._model.workload_wire import WORKLOAD_KINDS
+from webhook._model.workloads import BUDGETS
 from webhook._rules.selectors import LABEL_NAME, SelectorError, label_key
 from webhook._rules.text import one_line, quoted
 
 _KINDS = {kind.resource.kind.lower(): kind for kind in KINDS}
+_WITH_WORKLOADS = _KINDS | {kind.resource.kind.lower(): kind for kind in WORKLOAD_KINDS}
 _OBJECT_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 _SERVICE_TYPE = re.compile("ClusterIP|NodePort|LoadBalancer|ExternalName")
 _TRAFFIC_POLICY = re.compile("Cluster|Local")
@@ -42,16 +45,23 @@ class Document(NamedTuple):
 Kindless = Callable[[Document, BrokenFileError], None]
 
 
-def objects(documents: Iterable[Document], namespace: str, kindless: Kindless) -> Iterator[Object]:
-    """`namespace` is for objects that name none."""
+def objects(
+    documents: Iterable[Document], namespace: str, kindless: Kindless, workloads: bool
+) -> Iterator[Any]:
+    """`namespace` is for objects that name none. With `workloads`, Pods and the like are read."""
+    kinds = _WITH_WORKLOADS if workloads else _KINDS
     for document in documents:
         name = document.kind
         if name is None and (cause := _missing_kind(document)):
             kindless(document, BrokenFileError(document.line(), cause))
         elif document.items is not None and (name is None or str(name).endswith("List")):
-            yield from objects(_items(document), namespace, kindless)
-        elif kind := _kind(document):
-            yield kind.codec.convert(_decode(document, kind, namespace))
+            yield from objects(_items(document), namespace, kindless, workloads)
+        elif kind := _kind(document, kinds):
+            try:
+                yield kind.codec.convert(_decode(document, kind, namespace))
+            except (msgspec.ValidationError, ValueError) as error:
+                cause = f"this {document.kind} cannot be read: {one_line(str(error), 200)}"
+                raise BrokenFileError(document.line(), cause) from None
 
 
 def _missing_kind(document: Document) -> str | None:
@@ -77,14 +87,14 @@ def _items(listing: Document) -> Iterator[Document]:
             yield item
 
 
-def _kind(document: Document) -> Kind | None:
+def _kind(document: Document, kinds: Mapping[str, Kind]) -> Kind | None:
     """The document's kind, if it is one that we read."""
     name, version = str(document.kind), str(document.api_version)
     if coercion.REPLACEMENT in name + version or (
         name.endswith("List") and coercion.REPLACEMENT in "".join(coercion.untyped(document.body))
     ):
         raise BrokenFileError(document.line(), "this object has a byte that is not UTF-8")
-    if not (kind := _KINDS.get(_plain(name))):
+    if not (kind := kinds.get(_plain(name))):
         return None
     spelling, wanted = kind.resource.kind, kind.resource.api_version
     # The API group matters: Knative has a Service, and Calico and Longhorn each have a Node.
@@ -111,15 +121,12 @@ def _group(api_version: str) -> str:
 
 
 def _decode(document: Document, kind: Kind, namespace: str) -> Any:
-    try:
-        wire = coercion.decode(document.body, kind.codec)
-    except msgspec.ValidationError as error:
-        cause = f"this {document.kind} cannot be read: {one_line(str(error), 200)}"
-        raise BrokenFileError(document.line(), cause) from None
+    wire = coercion.decode(document.body, kind.codec)
     if not wire.metadata.key.name:
         raise BrokenFileError(document.line(), f"this {document.kind} has no metadata.name")
     wire.metadata.namespace = (wire.metadata.namespace or namespace) if kind.namespaced else ""
-    for field, value in _refused_fields(wire):
+    # A budget's name may be any text, and Pods are too many to check and never written by hand.
+    for field, value in () if kind.resource in (PODS, BUDGETS) else _refused_fields(wire):
         cause = f"this {document.kind} has {field} {quoted(value)}, which Kubernetes would refuse"
         raise BrokenFileError(document.line(), cause)
     return wire

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -18,6 +18,7 @@ from webhook._files.yaml import read_yaml
 from webhook._model.errors import NodewardError
 from webhook._model.kinds import KINDS
 from webhook._model.objects import Object, Service
+from webhook._model.workloads import Budget, Pod, Workload
 from webhook._rules.text import counted, one_line, quoted
 
 # kubectl's indented JSON for 5,000 nodes, 10,000 Services and their slices is under half of this.
@@ -58,14 +59,19 @@ Warn = Callable[[str], None]
 
 
 def read_objects(
-    sources: Iterable[str], namespace: str, progress: Progress, warn: Warn = lambda _: None
-) -> Iterator[Object]:
+    sources: Iterable[str],
+    namespace: str,
+    progress: Progress,
+    warn: Warn = lambda _: None,
+    *,
+    workloads: bool = False,
+) -> Iterator[Object | Pod | Budget | Workload]:
     skipped: dict[str, BrokenFileError] = {}
     for source in sources:
         folder = source != STDIN and os.path.isdir(source)  # noqa: PTH112 (Path's can raise)
         for path in _walk(source) if folder else [source]:
             file = _File(path, in_folder=folder)
-            yield from file.read(namespace, progress)
+            yield from file.read(namespace, progress, workloads)
             if file.skipped:
                 skipped[file.name] = file.skipped
     for name, error in list(skipped.items())[:_SKIPS_NAMED]:
@@ -99,11 +105,12 @@ class _File:
         self._in_folder = in_folder
         self._expected = not in_folder or Path(source).stem.lower() in _NAMES
 
-    def read(self, namespace: str, progress: Progress) -> Iterator[Object]:
+    def read(self, namespace: str, progress: Progress, workloads: bool) -> Iterator[Any]:
         try:
             data, damaged = _to_utf8(_load(self._source))
             data = _without_logs(data)
-            for each in objects(self._documents(data, progress), namespace, self._kindless):
+            documents = self._documents(data, progress)
+            for each in objects(documents, namespace, self._kindless, workloads):
                 if damaged and isinstance(each, Service):
                     _check_annotations(each)
                 yield each

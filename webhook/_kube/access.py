@@ -30,14 +30,15 @@ def own_object(resource: Resource, namespace: str, name: str) -> list[Need]:
     return [Need("create", resource, namespace), Need("get update", resource, namespace, name)]
 
 
-async def require_access(client: Client, needs: Iterable[Need]) -> None:
+async def missing_rights(client: Client, needs: Iterable[Need]) -> list[str]:
     asked = [(verb, need) for need in needs if not need.optional for verb in need.verbs.split()]
     await client.request("GET", "/version")  # an unreachable server fails once, not once per verb
     answers = await asyncio.gather(*(_allowed(client, verb, need) for verb, need in asked))
-    missing = [
-        need.describe(verb) for (verb, need), ok in zip(asked, answers, strict=True) if not ok
-    ]
-    if missing:
+    return [need.describe(verb) for (verb, need), ok in zip(asked, answers, strict=True) if not ok]
+
+
+async def require_access(client: Client, needs: Iterable[Need]) -> None:
+    if missing := await missing_rights(client, needs):
         raise NodewardError(
             f"RBAC does not allow nodeward to {first_few(missing, len(missing), 120)}:"
             " apply the shipped roles, or run `nodeward register`"

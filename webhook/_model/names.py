@@ -59,6 +59,9 @@ RELEASED = PREFIX + "released"
 RELEASE = PREFIX + "release"
 TEMPLATE_HASH = "pod-template-hash"
 
+# Written by `nodeward roll` on its Nodes, until it has ended.
+ROLL = PREFIX + "roll"
+
 # external-dns changed its prefix in 0.22.
 EXTERNAL_DNS_HOSTNAMES = (
     "external-dns.alpha.kubernetes.io/hostname",

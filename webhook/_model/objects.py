@@ -79,6 +79,7 @@ class Node(Struct, frozen=True, gc=False):
     network_unavailable: bool = False
     internal_ips: tuple[str, ...] = ()
     external_ips: tuple[str, ...] = ()
+    allocatable: tuple[tuple[str, str], ...] = ()  # each resource, and its quantity
 
     @property
     def key(self) -> Key:

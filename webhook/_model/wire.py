@@ -94,6 +94,7 @@ class _Address(Shape):
 class _NodeStatus(Shape):
     conditions: list[_Condition] | None = None
     addresses: list[_Address] | None = None
+    allocatable: dict[str, str] | None = None
 
 
 class WireNode(WireObject):
@@ -188,6 +189,7 @@ def to_node(wire: WireNode) -> Node:
         network_unavailable="NetworkUnavailable" in holds,
         internal_ips=tuple(sorted({a.address for a in addresses if a.type == "InternalIP"})),
         external_ips=tuple(sorted({a.address for a in addresses if a.type == "ExternalIP"})),
+        allocatable=_shared_pairs(tuple((wire.status.allocatable or {}).items())),
     )
 
 
@@ -257,6 +259,12 @@ def _pod_name(target: _Reference | None) -> str:
 def shared(text: str) -> str:
     """One copy of a text that many objects repeat, such as a node's name in endpoints."""
     return text
+
+
+@functools.lru_cache(maxsize=256)
+def _shared_pairs(pairs: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+    """The nodes of one machine type have the same allocatable."""
+    return tuple((shared(key), shared(value)) for key, value in pairs)
 
 
 def _tier(conditions: _EndpointConditions) -> Tier:

@@ -339,6 +339,9 @@ def _workload_codec(resource: Resource) -> Codec[_WireWorkload, Workload]:
 
 def _to_budget(wire: _WireBudget) -> Budget:
     spec, status = wire.spec, wire.status
+    for limit in (spec.min_available, spec.max_unavailable):
+        if isinstance(limit, str) and not re.fullmatch("[0-9]+%", limit):
+            raise ValueError(f"{limit[:40]!r} is neither a number nor a percentage")
     counts = BudgetStatus(
         status.disruptions_allowed,
         status.current_healthy,
@@ -367,7 +370,7 @@ WORKLOADS = {
     )
 }
 WORKLOAD_KINDS = (
-    Kind(PODS, POD),
-    Kind(workloads.BUDGETS, BUDGET),
-    *(Kind(resource, codec) for resource, codec in WORKLOADS.items()),
+    Kind(PODS, POD, optional=True),
+    Kind(workloads.BUDGETS, BUDGET, optional=True),
+    *(Kind(resource, codec, optional=True) for resource, codec in WORKLOADS.items()),
 )

@@ -4,16 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from webhook._engine.drains import Limits
 from webhook._engine.judgement import Change, Judgement
 from webhook._engine.served import Served, ServedServices
 from webhook._engine.snapshot import Snapshot
 from webhook._kube.client import Client
-from webhook._kube.published import Published
 from webhook._model import names
 from webhook._model.errors import InputError
 from webhook._model.objects import Node, Owner
-from webhook._providers.interface import DEFAULT_DELAY
 from webhook._rules.messages import node_phrase
 from webhook._rules.reasons import has_false_exclude_label
 from webhook._rules.text import quoted
@@ -36,15 +33,6 @@ def unmoved_services(snapshot: Snapshot, nodes: Iterable[str]) -> list[Served]:
     """The Services on these nodes whose load balancers ignore the label."""
     served = ServedServices(snapshot).through(sum(map(snapshot.index.bit, nodes)))
     return [each for each in served if not each.sets.follows_label]
-
-
-def delay_for(snapshot: Snapshot, nodes: Iterable[str], server: Published | None) -> float:
-    """The longest delay of these nodes' Services, by the server's settings if there is one."""
-    limits = server.limits if server else Limits()
-    served = ServedServices(snapshot).through(sum(map(snapshot.index.bit, nodes)))
-    delays = (limits.delay_of(each.sets) for each in served if each.sets.follows_label)
-    # Something that nodeward cannot see may follow the label too.
-    return max(delays, default=server.traffic_delay if server else DEFAULT_DELAY)
 
 
 async def set_labels(

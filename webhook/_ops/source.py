@@ -11,13 +11,20 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
+from webhook._engine.drains import Limits
+from webhook._engine.findings import Preflight
+from webhook._engine.inventory import Inventory
 from webhook._engine.judgement import Judgement
+from webhook._engine.served import ServedServices
 from webhook._engine.snapshot import Snapshot
 from webhook._files.reading import Progress, read_objects
 from webhook._kube.errors import ApiError, CredentialsError, KubeError
 from webhook._model import names
 from webhook._model.errors import InputError, NodewardError
 from webhook._model.objects import Key, Node, Service
+from webhook._model.resources import PODS
+from webhook._model.workloads import BUDGETS, Budget, Pod, Workload
+from webhook._providers.interface import DEFAULT_DELAY
 from webhook._rules.messages import node_phrase
 from webhook._rules.selectors import Selector
 from webhook._rules.settings import RuleSettings
@@ -72,14 +79,32 @@ class Source:
     rules: RuleSettings  # by the flags alone; a snapshot has the ones that apply
     rules_given: tuple[str, ...] = ()  # the fields of `rules` that win over the server's
     published: "Published | None" = None  # the server's settings, once they have been read
+    inventory: Inventory | None = None  # if there is one, reading fills it too
     note: Callable[[str], None]
     warn: Callable[[str], None]
     progress: Callable[[], AbstractContextManager[Progress]]
 
-    def run(self, work: "Callable[[Client], Awaitable[T]]") -> T:
-        """Do some work on the cluster. Any failure is an `InputError`."""
-        with _as_input_error():
+    def run(
+        self, work: "Callable[[Client], Awaitable[T]]", passing: type[Exception] = InputError
+    ) -> T:
+        """Do some work on the cluster. Any failure but a `passing` one is an `InputError`."""
+        with _as_input_error(passing):
             return with_cluster(self.kubeconfig, self.context, work)
+
+    @property
+    def agreed_rules(self) -> RuleSettings:
+        """The server's rules, apart from those that a flag gives."""
+        given = {field: getattr(self.rules, field) for field in self.rules_given}
+        return dataclasses.replace(self.published.rules, **given) if self.published else self.rules
+
+    def traffic_delay(self, snapshot: Snapshot, nodes: Collection[str]) -> float:
+        """The longest delay of these nodes' Services, by the server's settings if there is one."""
+        server = self.published
+        limits = server.limits if server else Limits()
+        served = ServedServices(snapshot).through(sum(map(snapshot.index.bit, nodes)))
+        delays = (limits.delay_of(each.sets) for each in served if each.sets.follows_label)
+        # Something that nodeward cannot see may follow the label too.
+        return max(delays, default=server.traffic_delay if server else DEFAULT_DELAY)
 
     def narrowed_to(self, *, whole_cluster: bool) -> str | None:
         # NODEWARD_NAMESPACE may well be set for `serve`, and must not hide a breach elsewhere.
@@ -108,6 +133,14 @@ class Source:
         _warn_of_gaps(snapshot, self.warn)
         return snapshot
 
+    def preflight(self, waived: Collection[Key], *, pods: bool = True) -> Preflight:
+        """Load the whole cluster, to ask about changes to its nodes."""
+        inventory = Inventory()
+        self.inventory = inventory if pods else None
+        snapshot = self.load(whole_cluster=True)
+        self.waive(snapshot, waived)
+        return Preflight(snapshot, inventory, waived)
+
     def doubt(self, snapshot: Snapshot, unjudged: Mapping[Key, str]) -> str | None:
         """Why finding no breach would not show that there is none."""
         if not snapshot.services:
@@ -121,14 +154,20 @@ class Source:
         rest = f"; nor can {_listed(others)}" if others else ""
         return f"Service {first} cannot be judged: {unjudged[first]}{rest}"
 
-    def refuse_to_guess(self, snapshot: Snapshot, judgement: Judgement) -> None:
+    def refuse_to_guess(
+        self, snapshot: Snapshot, judgement: Judgement, *, failing: bool = False
+    ) -> None:
         """A script takes exit code 0 for leave to go ahead, and reads no warning."""
         doubt = self.doubt(snapshot, judgement.unjudged())
-        if doubt and judgement.breaches:
+        if doubt and (failing or judgement.breaches):
             self.warn(f"there may be more to this: {doubt}")
         elif doubt:
             raise InputError(f"cannot tell whether this is safe: {doubt}")
-        elif not judgement.breaches and (guessed := judgement.guessed()):
+        elif not judgement.breaches:
+            self.note_guesses(judgement.guessed())
+
+    def note_guesses(self, guessed: Collection[Key]) -> None:
+        if guessed:
             self.note(f"the load balancer of {_listed(guessed)} is a guess; `explain` says why")
 
     def waive(self, snapshot: Snapshot, waived: Collection[Key], *, quietly: bool = False) -> None:
@@ -138,6 +177,8 @@ class Source:
         budgeted = []
         for key in keys:
             if (view := snapshot.services.get(key)) is None:
+                if self.inventory and key in self.inventory:
+                    continue
                 raise InputError(f"cannot waive Service {quoted(str(key), 128)}: it was not found")
             if view.sets and view.sets.plan.minimum.declared and view.sets.plan.minimum.nodes:
                 budgeted.append(key)
@@ -153,20 +194,32 @@ class Source:
         only = self.narrowed_to(whole_cluster=whole_cluster)
         snapshot.facts.from_files = True
         services = []
+        inventory, workloads = self.inventory or Inventory(), self.inventory is not None
         with _as_input_error(), self.progress() as progress:
-            for each in read_objects(self.files, self.namespace or "default", progress, self.warn):
-                if not isinstance(each, Service):
+            for each in read_objects(
+                self.files, self.namespace or "default", progress, self.warn, workloads=workloads
+            ):
+                if isinstance(each, Pod | Budget | Workload):
+                    if only in (None, each.key.namespace):
+                        inventory.put(each)
+                elif not isinstance(each, Service):
                     snapshot.put(each)
                 elif only in (None, each.key.namespace):
                     services.append(each)
         for service in services:  # last, so that each one's plan is resolved only once
             snapshot.put(service)
+        if not any(pod.node for pod in inventory.pods.values()):
+            inventory.pods.clear()
+            inventory.unread[PODS] = "the input has none"
+        elif not inventory.budgets:
+            inventory.unread[BUDGETS] = "the input has none"
         return snapshot
 
     async def fetch(self, client: "Client", whole_cluster: bool, *, quietly: bool) -> Snapshot:
-        """List the cluster, under the server's rules apart from those that a flag gives."""
+        """List the cluster, once the server's settings are known."""
         from webhook._kube.listing import fill
         from webhook._kube.published import UnreadableSettingsError, find_published
+        from webhook._ops.inventory import fill_inventory
 
         cause = "no server has published its own"
         try:
@@ -176,11 +229,16 @@ class Source:
             if isinstance(error, ApiError) and error.overload:
                 raise
             self.published, cause = None, f"the server's cannot be read: {error}"
-        given = {field: getattr(self.rules, field) for field in self.rules_given}
-        rules = dataclasses.replace(self.published.rules, **given) if self.published else self.rules
-        snapshot = Snapshot(rules, cluster_ips=True)
+        snapshot = Snapshot(self.agreed_rules, cluster_ips=True)
         default = "" if whole_cluster or self.all_namespaces else client.namespace
-        await fill(snapshot, client, self.narrowed_to(whole_cluster=whole_cluster) or default)
+        namespace = self.narrowed_to(whole_cluster=whole_cluster) or default
+        await fill(snapshot, client, namespace)
+        if self.inventory is not None:
+            server = self.published
+            protects = bool(
+                server and server.protect_pods and server.guard_drains and not server.dry_run
+            )
+            await fill_inventory(self.inventory, client, namespace, protects_pods=protects)
         if not quietly:
             self.note(self._whose_rules(cause))
         return snapshot
@@ -194,12 +252,14 @@ class Source:
 
 
 @contextlib.contextmanager
-def _as_input_error() -> Iterator[None]:
+def _as_input_error(passing: type[Exception] = InputError) -> Iterator[None]:
     try:
         yield
+    except passing:
+        raise
     except NodewardError as error:
-        passing = isinstance(error, KubeError) and error.overload
-        kind = OutageError if passing and not isinstance(error, CredentialsError) else InputError
+        outage = isinstance(error, KubeError) and error.overload
+        kind = OutageError if outage and not isinstance(error, CredentialsError) else InputError
         raise kind(str(error)) from None
 
 

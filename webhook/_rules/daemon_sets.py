@@ -48,7 +48,7 @@ def selects(daemon_set: DaemonSet, node: Node) -> bool:
 def tolerates(daemon_set: DaemonSet, taints: Iterable[Taint]) -> bool:
     return all(
         taint.key in _ALWAYS_TOLERATED
-        or any(_covers(toleration, taint) for toleration in daemon_set.tolerations)
+        or any(covers(toleration, taint) for toleration in daemon_set.tolerations)
         for taint in taints
     )
 
@@ -65,7 +65,7 @@ def _holds(term: NodeTerm, node: Node) -> bool:
         return False
 
 
-def _covers(toleration: Toleration, taint: Taint) -> bool:
+def covers(toleration: Toleration, taint: Taint) -> bool:
     return (
         toleration.effect in ("", taint.effect)
         and toleration.key in ("", taint.key)

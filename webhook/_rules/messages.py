@@ -66,7 +66,9 @@ def still_served(tally: Tally) -> str:
     return f"; it is still served by {counted(tally.serving, 'node')}" if tally.serving else ""
 
 
-def node_warnings(node: str, cause: str, effects: Iterable[Effect]) -> list[str]:
+def node_warnings(
+    node: str, cause: str, effects: Sequence[Effect], *, cordon: bool = False
+) -> list[str]:
     """Warnings for a change that takes `node` out of some sets. `cause` follows its name."""
     harms: dict[_Harm, list[Effect]] = {}
     leaving: list[Effect] = []
@@ -78,6 +80,14 @@ def node_warnings(node: str, cause: str, effects: Iterable[Effect]) -> list[str]
                 harms.setdefault(harm, []).append(effect)
 
     subject = node_phrase(node)
+    if (
+        cordon
+        and leaving
+        and not harms
+        and all(e.after.serving == e.before.serving for e in effects)
+    ):
+        services = counted(count_services(leaving), "Service")
+        return [f"{subject} still takes traffic for {services} while cordoned; none is at risk"]
     lines = _spell_out(harms, f": {subject} {cause}")
     summary = _summary("leaves the eligible nodes of", attrgetter("eligible"), leaving) or _summary(
         "stops serving", attrgetter("serving"), unserved

@@ -39,7 +39,7 @@ def annotation_problems(node: Node, now: float, *, since: Node | None = None) ->
                 yield unreadable(key, value, advice).message
             elif -math.inf < lapses <= now:
                 yield f"{key} lapsed at {_value(node)}"
-        elif key not in names.DRAIN_ANNOTATIONS:
+        elif key not in (*names.DRAIN_ANNOTATIONS, names.ROLL):
             close = difflib.get_close_matches(key, [names.ALLOW_DISRUPTION], cutoff=0.8)
             guess = f"; did you mean {close[0]}?" if close else ""
             yield f"{one_line(key, 80)} is not a Node annotation that nodeward knows{guess}"

@@ -13,12 +13,12 @@ async def opted_out(
     client: Client, namespace: str, labels: Mapping[str, str], annotations: Mapping[str, str]
 ) -> bool:
     """Takes the Pod's labels and annotations. Raises `KubeError` if it cannot tell."""
-    if _says_no(labels, annotations):
+    if says_no(labels, annotations):
         return True
     found = await client.find(NAMESPACES.path(name=namespace), timeout=_TIMEOUT)
     metadata = found["metadata"] if found else {}
-    return _says_no(metadata.get("labels", {}), metadata.get("annotations", {}))
+    return says_no(metadata.get("labels", {}), metadata.get("annotations", {}))
 
 
-def _says_no(*maps: Mapping[str, str]) -> bool:
+def says_no(*maps: Mapping[str, str]) -> bool:
     return any(each.get(names.PROTECT, "").strip().lower() == "false" for each in maps)

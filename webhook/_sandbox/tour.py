@@ -101,6 +101,8 @@ def give_tour(sandbox: Sandbox) -> None:
         _join,
         _last_node,
         _type_change,
+        _preflight,
+        _roll,
     ):
         step(demo)
     demo.say("\nEvery step did what it said. `nodeward sandbox` leaves this cluster up for you.")
@@ -122,7 +124,7 @@ def _exclude_label(node: str) -> str:
 
 def _cluster(demo: _Demo) -> None:
     demo.step("Six nodes, and five Services whose traffic enters through them")
-    demo.run("nodeward status -A", "shop/checkout", "current")
+    demo.run("nodeward status -A", "shop/checkout", "5 Services have enough nodes")
 
 
 def _guarded_drain(demo: _Demo) -> None:
@@ -229,4 +231,20 @@ def _type_change(demo: _Demo) -> None:
     path = SERVICES.path("shop", "legacy")
     demo.sandbox.wait_for(
         "the ingress to go", lambda: not demo.sandbox.plane.get(path)["status"]["loadBalancer"]
+    )
+
+
+def _preflight(demo: _Demo) -> None:
+    demo.step("Before a maintenance window, ask what a drain would run into")
+    demo.run("kubectl -n shop create pdb checkout --selector app=checkout --min-available 1")
+    demo.run("nodeward simulate drain edge-1", "BudgetBlocks", "NoPause", exit_code=1)
+    demo.run("nodeward plan edge-3 worker-3 --max-unavailable 1", "2 nodes can go in 2 waves")
+
+
+def _roll(demo: _Demo) -> None:
+    demo.step("One command drains those two in turn, works on each, and brings it back")
+    demo.run(
+        "nodeward roll edge-3 worker-3 --traffic-delay 1s --yes -- echo upgrading {node}",
+        "worker-3: | upgrading worker-3",
+        "Done: 2 of 2 nodes rolled",
     )

@@ -14,13 +14,13 @@ from webhook._ops.source import Source
 from webhook._rules.leaving import STUCK, record_of
 from webhook._rules.messages import node_phrase
 from webhook._rules.text import counted, first_few
-from webhook.cli._options import duration, option
+from webhook.cli._options import Command, duration, option
 from webhook.cli._output import note, print_data, say, warn
 from webhook.cli._source import source_flags, waive_flag
 from webhook.cli._verdict import BREACH
 
 
-@click.command()
+@click.command(cls=Command)
 @option(
     "--survive",
     type=click.Choice(["node", "zone"]),

@@ -15,13 +15,13 @@ from webhook._rules.leaving import is_leaving
 from webhook._rules.messages import node_phrase
 from webhook._rules.selectors import Selector
 from webhook._rules.text import counted, first_few
-from webhook.cli._options import option, traffic_delay
+from webhook.cli._options import Command, option, traffic_delay
 from webhook.cli._output import say, warn
 from webhook.cli._source import cluster_flags, node_arguments, node_names
-from webhook.cli._verdict import BREACH, show
+from webhook.cli._verdict import BREACH, named, show
 
 
-@click.command()
+@click.command(cls=Command)
 @option("--force", is_flag=True, help="Go ahead even if it is a breach, or cannot be judged.")
 @node_arguments
 @traffic_delay
@@ -46,7 +46,7 @@ def exclude(
     if not force:
         source.refuse_to_guess(snapshot, judgement)
     if judgement.breaches:
-        show(judgement, len(before), None)
+        show(judgement, f"excluding {named(before)}", None)
         if not force:
             say("Nothing was changed. --force goes ahead anyway.")
             return BREACH
@@ -62,7 +62,7 @@ def exclude(
     return 0
 
 
-@click.command()
+@click.command(cls=Command)
 @node_arguments
 @traffic_delay
 @cluster_flags
@@ -92,10 +92,8 @@ def include(
 def _wait_for_load_balancers(
     source: Source, snapshot: Snapshot, nodes: Collection[str], seconds: float | None
 ) -> None:
-    from webhook._ops.exclusion import delay_for
-
     if seconds is None:
-        seconds = delay_for(snapshot, nodes, source.published)
+        seconds = source.traffic_delay(snapshot, nodes)
     if not seconds:
         return
     steps = math.ceil(seconds)

@@ -25,7 +25,7 @@ from webhook._rules.selectors import Selector
 from webhook._rules.text import counted, quoted
 from webhook.cli._completion import NODE_WORDS, SERVICE_WORDS, complete_objects
 from webhook.cli._explain_service import explain_service
-from webhook.cli._options import SELECTOR, option
+from webhook.cli._options import SELECTOR, Command, option
 from webhook.cli._output import Row, folded, print_data, print_table, say, warn
 from webhook.cli._source import node_names, source_flags
 
@@ -47,9 +47,9 @@ _ONE_OF_SEVERAL = _Role(3, "one of several", None)
 _Effects = list[tuple[Key, Effect]]
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument(
-    "what", nargs=-1, metavar="service/NAME | node/NAME...", shell_complete=complete_objects
+    "what", nargs=-1, metavar="NAME | service/NAME | node/NAME...", shell_complete=complete_objects
 )
 @option(
     "--selector", "-l", type=SELECTOR, help="List only the nodes, or Services, with these labels."
@@ -69,15 +69,30 @@ def explain(
         explain_service(source.load(whole_cluster="/" in name), name, listed, output)
     elif name and kind.lower() in NODE_WORDS:
         words = [kind.lower() + what[0].removeprefix(kind), *what[1:]]
-        _explain_nodes(source, node_names(words, None), listed, output)
+        names = node_names(words, None)
+        _explain_nodes(source, source.load(whole_cluster=True), names, listed, output)
+    elif what and not {*what} & {*SERVICE_WORDS, *NODE_WORDS} and all(what):
+        _explain_by_name(source, what, listed, output)
     else:
-        raise InputError("say what to explain: service/NAME or node/NAME")
+        raise InputError("say what to explain: NAME, service/NAME or node/NAME")
+
+
+def _explain_by_name(
+    source: Source, names: Sequence[str], listed: Selector, output: str | None
+) -> None:
+    """With no kind given, a node wins over a Service of the same name."""
+    snapshot = source.load(whole_cluster=True)
+    if names[1:] or names[0] in snapshot.nodes:
+        _explain_nodes(source, snapshot, names, listed, output)
+    elif any(names[0] in (key.name, str(key)) for key in snapshot.services):
+        explain_service(snapshot, names[0], listed, output)
+    else:
+        raise InputError(f"no node or Service is called {quoted(names[0], 128)}")
 
 
 def _explain_nodes(
-    source: Source, names: Sequence[str], listed: Selector, output: str | None
+    source: Source, snapshot: Snapshot, names: Sequence[str], listed: Selector, output: str | None
 ) -> None:
-    snapshot = source.load(whole_cluster=True)
     nodes = choose_nodes(snapshot, names, None).values()
     stored = _read_whole(source, [node for node in nodes if snapshot.node_reasons(node)])
     reports = (_NodeReport(snapshot, node, stored.get(node.name), listed) for node in nodes)

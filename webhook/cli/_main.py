@@ -15,6 +15,7 @@ COMMANDS = {
     "serve": "_serve",
     **dict.fromkeys(("register", "uninstall", "certs"), "_install"),
     **{name: f"_{name}" for name in ("doctor", "status", "explain", "simulate", "plan", "check")},
+    "roll": "_roll",
     "drains": "_drains",
     **dict.fromkeys(("exclude", "include"), "_exclude"),
     **dict.fromkeys(("demo", "sandbox"), "_sandbox"),
@@ -22,6 +23,7 @@ COMMANDS = {
 
 FAILED = 1
 BAD_INPUT = 2
+INTERRUPTED = 130
 _GLOBAL_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 

@@ -10,6 +10,7 @@ from click.core import ParameterSource
 
 from webhook._model import names
 from webhook._model.times import parse_duration
+from webhook._ops.source import RULE_FLAGS
 from webhook._providers.catalog import PROVIDERS
 from webhook._rules import selectors
 from webhook._rules.selectors import Selector
@@ -32,6 +33,20 @@ class _Option(click.Option):
         if value and self.multiple:
             return [item.strip() for item in value.split(",") if item.strip()]
         return value
+
+
+class Command(click.Command):
+    """Its help lists the rule flags apart, since few runs need them."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        own: list[tuple[str, str]] = []
+        rules: list[tuple[str, str]] = []
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                (rules if param.opts[0] in RULE_FLAGS.values() else own).append(record)
+        for title, records in (("Options", own), ("Rules, for which nodes count", rules)):
+            with formatter.section(title):
+                formatter.write_dl(records)
 
 
 def option(*flags: str, **settings: Any) -> Decorator:

@@ -1,5 +1,6 @@
 """Data goes to standard output, remarks to standard error, and colour only to a terminal."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -58,6 +59,11 @@ def say(text: str = "", colour: str | None = None, *, err: bool = False) -> None
             text, width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
         )
     _write(_paint(text, colour), err=err)
+
+
+def to_stderr() -> contextlib.AbstractContextManager[object]:
+    """For prose and tables, while standard output is kept for data."""
+    return contextlib.redirect_stdout(sys.stderr)
 
 
 def note(text: str) -> None:

@@ -1,26 +1,28 @@
 """`nodeward plan`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import click
 
-from webhook._engine.waves import Upgrade, plan_upgrade
+from webhook._engine.inventory import Ref
+from webhook._engine.waves import Upgrade, estimate, plan_upgrade
 from webhook._model.errors import InputError
 from webhook._model.objects import Key
+from webhook._model.resources import SERVICES
 from webhook._ops.source import Source, choose_nodes
 from webhook._rules.selectors import Selector
-from webhook._rules.text import counted, first_few, quoted
-from webhook.cli._options import option, parsed_by
+from webhook._rules.text import counted, first_few, quoted, span
+from webhook.cli._options import Command, option, parsed_by
 from webhook.cli._output import Row, note, print_data, print_table, say
 from webhook.cli._source import node_arguments, node_names, source_flags, waive_flag
-from webhook.cli._verdict import BREACH
+from webhook.cli._verdict import BREACH, findings_data, print_findings
 
-_ASSUMPTION = "each wave is back, with its Pods, before the next is drained"
+_ASSUMPTION = "each wave is back before the next starts"
 
 
-class _Amount(NamedTuple):
+class Amount(NamedTuple):
     number: int
     percent: bool
 
@@ -29,19 +31,22 @@ class _Amount(NamedTuple):
         return max(total * self.number // 100, 1) if self.percent else self.number
 
 
-def _amount(text: str) -> _Amount:
+def _amount(text: str) -> Amount:
     match = re.fullmatch(r"([0-9]{1,9})(%?)", text.strip())
     if not match or not int(match[1]) or (match[2] and int(match[1]) > 100):
         raise ValueError(f"{quoted(text)} is not a number from 1 up, or a percentage such as 25%")
-    return _Amount(int(match[1]), bool(match[2]))
+    return Amount(int(match[1]), bool(match[2]))
 
 
-@click.command()
+AMOUNT = parsed_by("n|n%", _amount)
+
+
+@click.command(cls=Command)
 @node_arguments
 @option(
     "--max-unavailable",
-    type=parsed_by("n|n%", _amount),
-    help="Most nodes in a wave, or a percentage of those given. Otherwise there is no limit.",
+    type=AMOUNT,
+    help="Most nodes in a wave, or a percentage of those given. Otherwise as many as is safe.",
 )
 @waive_flag
 @source_flags
@@ -49,7 +54,7 @@ def plan(
     source: Source,
     words: tuple[str, ...],
     selector: Selector | None,
-    max_unavailable: _Amount | None,
+    max_unavailable: Amount | None,
     waived: tuple[Key, ...],
     output: str | None,
 ) -> int:
@@ -59,19 +64,21 @@ def plan(
     cannot go even alone, and 2 if it cannot tell or on bad usage or input.
     """
     names = node_names(words, selector)
-    snapshot = source.load(whole_cluster=True)
-    source.waive(snapshot, waived)
+    cluster = source.preflight(waived)
+    snapshot = cluster.snapshot
     nodes = choose_nodes(snapshot, names, selector)
     most = max_unavailable.of(len(nodes)) if max_unavailable else len(nodes)
-    upgrade = plan_upgrade(snapshot, nodes, most)
+    upgrade = plan_upgrade(cluster, nodes, most)
     if doubt := source.doubt(snapshot, upgrade.unjudged):
         raise InputError(f"cannot tell which waves are safe: {doubt}")
-
+    source.note_guesses(upgrade.guessed)
+    seconds = estimate(cluster, upgrade.waves, lambda wave: source.traffic_delay(snapshot, wave))
     if output in ("json", "yaml"):
-        print_data(_data(upgrade), output)
+        findings = findings_data(upgrade.findings, cluster.unchecked(nodes))
+        print_data(_data(upgrade) | {"estimatedSeconds": round(seconds)} | findings, output)
         note(f"this assumes that {_ASSUMPTION}")
     else:
-        _print(upgrade, wide=output == "wide")
+        print_plan(upgrade, seconds, cluster.unchecked(nodes), output)
     return BREACH if upgrade.blocked else 0
 
 
@@ -79,37 +86,49 @@ def _data(upgrade: Upgrade) -> dict[str, object]:
     return {
         "waves": [{"nodes": wave} for wave in upgrade.waves],
         "blocked": [
-            {"node": node, "services": list(map(str, needs)), "remedy": _remedy(needs, wide=False)}
+            {
+                "node": node,
+                "services": [str(each.key) for each in needs if each.kind == SERVICES.kind],
+                "remedy": _remedy(needs, wide=False),
+            }
             for node, needs in upgrade.blocked.items()
         ],
     }
 
 
-def _print(upgrade: Upgrade, *, wide: bool) -> None:
+def print_plan(
+    upgrade: Upgrade, seconds: float, unchecked: Iterable[str], output: str | None
+) -> None:
     waves, blocked = upgrade.waves, upgrade.blocked
+    planned = f"{counted(sum(map(len, waves)), 'node')} can go in {counted(len(waves), 'wave')}"
+    if blocked:
+        rest = f"; {planned}" if waves else ""
+        say(f"Blocked: {counted(len(blocked), 'node')} cannot go even alone{rest}.", "red")
+    else:
+        say(f"{planned}.", "green")
     if waves:
+        say()
         rows = (Row([n, len(wave), " ".join(wave)]) for n, wave in enumerate(waves, start=1))
         print_table(["WAVE", "SIZE", "NODES"], rows)
         say()
+        time = span(seconds if seconds < 600 else round(seconds / 60) * 60)
+        say(f"That takes about {time} plus the work on the nodes, if {_ASSUMPTION}.")
     if blocked:
+        say()
+        wide = output == "wide"
         rows = (Row([node, _remedy(needs, wide=wide)], "red") for node, needs in blocked.items())
         print_table(["BLOCKED", "TO FREE IT"], rows)
         say()
-    if waves:
-        planned = f"{counted(sum(map(len, waves)), 'node')} in {counted(len(waves), 'wave')}"
-        say(f"{planned}, assuming that {_ASSUMPTION}.", None if blocked else "green")
-    if blocked:
-        say(
-            f"Blocked: {counted(len(blocked), 'node')} cannot go even alone."
-            " To accept the harm to a Service, pass --waive NAMESPACE/NAME.",
-            "red",
-        )
+        say("To accept the harm instead, pass --waive NAMESPACE/NAME.")
+    print_findings(upgrade.findings, unchecked, output)
 
 
-def _remedy(needs: Mapping[Key, str], *, wide: bool) -> str:
+def _remedy(needs: Mapping[Ref, str], *, wide: bool) -> str:
     by_remedy: dict[str, list[str]] = {}
-    for key, remedy in needs.items():
-        by_remedy.setdefault(remedy, []).append(str(key))
+    for each, remedy in needs.items():
+        by_remedy.setdefault(remedy, []).append(
+            str(each.key if each.kind == SERVICES.kind else each)
+        )
     return "; ".join(
         f"{remedy} for {', '.join(keys) if wide else first_few(keys, len(keys), 60)}"
         for remedy, keys in by_remedy.items()

@@ -12,6 +12,7 @@ from webhook._rules.text import quoted
 from webhook._runtime.settings import Address, Settings
 from webhook._server import logs
 from webhook.cli._options import (
+    Command,
     cert_lifetime,
     credentials,
     duration,
@@ -207,7 +208,7 @@ _dns = several(
 )
 
 
-@click.command()
+@click.command(cls=Command)
 @credentials
 @own_namespace
 @_listeners

@@ -11,12 +11,14 @@ from webhook._engine.losses import Doubt
 from webhook._model.errors import InputError
 from webhook._model.objects import Key, Node, Taint
 from webhook._ops.source import Source, choose_nodes
+from webhook._rules.messages import by_name
 from webhook._rules.selectors import Selector, SelectorError, label_key, label_value
 from webhook._rules.text import quoted
 from webhook.cli._completion import complete_nodes
+from webhook.cli._options import Command
 from webhook.cli._output import say, warn
 from webhook.cli._source import node_names, node_selector, source_flags, waive_flag
-from webhook.cli._verdict import BREACH, show
+from webhook.cli._verdict import BREACH, named, show
 
 _TAINT = re.compile(
     r"(?P<key>[^=:]+)(=(?P<value>[^:]*))?(:(?P<effect>NoSchedule|PreferNoSchedule|NoExecute))?"
@@ -33,10 +35,18 @@ _PLAIN_ACTIONS: dict[str, Edit] = {
     "drain": lambda node: replace(node, unschedulable=True),
     "delete": lambda node: None,
 }
+_GERUNDS = {
+    "cordon": "cordoning",
+    "uncordon": "uncordoning",
+    "drain": "draining",
+    "delete": "deleting",
+    "taint": "tainting",
+    "label": "labelling",
+}
 
 
-@click.command()
-@click.argument("action", type=click.Choice([*_PLAIN_ACTIONS, "taint", "label"]), metavar="ACTION")
+@click.command(cls=Command)
+@click.argument("action", type=click.Choice(list(_GERUNDS)), metavar="ACTION")
 @click.argument("words", nargs=-1, metavar="[NODE]... [CHANGE]...", shell_complete=complete_nodes)
 @node_selector
 @waive_flag
@@ -56,28 +66,41 @@ def simulate(
     simulate taint NODE... KEY[=VALUE]:EFFECT|KEY-
     simulate label NODE... KEY=VALUE|KEY-
 
-    Looks at all namespaces, unless -n is given. Exits 0 if the change is safe, 1 if it is a breach
-    of some Service's minimum, and 2 if it cannot tell or on bad usage or input.
+    A drain is also checked against Pods, their budgets and the room for them. Looks at all
+    namespaces, unless -n is given. Exits 0 if the change is safe, 1 if it leaves a Service below
+    its minimum or a finding fails, and 2 if it cannot tell or on bad usage or input.
     """
     # A node's name has no "=" or ":", and does not end in "-".
     changes = [word for word in words if word.endswith("-") or "=" in word or ":" in word]
     edit = _parse(action, changes)
     names = node_names([word for word in words if word not in changes], selector)
-    snapshot = source.load(whole_cluster=True)
-    source.waive(snapshot, waived)
+    cluster = source.preflight(waived, pods=action == "drain")
+    snapshot = cluster.snapshot
     before = choose_nodes(snapshot, names, selector)
     after = {name: edit(node) for name, node in before.items()}
     change = Change(before, after, drained=action == "drain")
     judgement = Judgement(snapshot, change, worst_case=action == "taint")
 
-    source.refuse_to_guess(snapshot, judgement)
+    findings, unchecked = None, []
+    if change.drained:
+        findings = cluster.findings(before, dict(by_name(judgement.breaches)))
+        unchecked = list(cluster.unchecked(before))
+    failing = any(each.fails for each in findings or ())
+    source.refuse_to_guess(snapshot, judgement, failing=failing)
     blind = action == "label" and source.files and not snapshot.daemon_sets
-    show(judgement, len(before), output, assuming=_NO_POD_MOVES if blind else "")
+    show(
+        judgement,
+        f"{_GERUNDS[action]} {named(before)}",
+        output,
+        assuming=_NO_POD_MOVES if blind else "",
+        findings=findings,
+        unchecked=unchecked,
+    )
     if Doubt.TAINT in judgement.doubts:
         say(_ASSUMES_THE_WORST, err=output in ("json", "yaml"))
     if blind:
         warn(f"the input has no DaemonSets, so this assumes that {_NO_POD_MOVES}")
-    return BREACH if judgement.breaches else 0
+    return BREACH if judgement.breaches or failing else 0
 
 
 def _parse(action: str, changes: Sequence[str]) -> Edit:

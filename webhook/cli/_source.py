@@ -134,7 +134,9 @@ def node_names(words: Sequence[str], selector: Selector | None) -> list[str]:
     # As in `kubectl taint nodes NAME`. A node that is itself called "node" is `node/node`.
     if words and words[0] in NODE_WORDS and (names[1:] or selector is not None):
         del names[0]
-    if bool(names) == (selector is not None):
+    if not names and selector is None:
+        raise InputError("neither a node nor -l was given: name the nodes, or select them with -l")
+    if names and selector is not None:
         raise InputError("name the nodes, or select them with -l, but not both")
     return names
 
@@ -152,5 +154,5 @@ waive_flag = option(
     type=parsed_by("namespace/name", _key),
     multiple=True,
     shell_complete=complete_service_keys,
-    help="Leave this Service out of the verdict. Repeatable.",
+    help="Leave this Service, or a finding's object, out of the verdict. Repeatable.",
 )

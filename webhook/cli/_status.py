@@ -1,5 +1,7 @@
 """`nodeward status`."""
 
+from collections.abc import Sequence
+
 import click
 
 from webhook._engine.plans import Ignored, has_stale_ingress
@@ -9,24 +11,25 @@ from webhook._ops.source import Source
 from webhook._rules.messages import address_list
 from webhook._rules.risk import State
 from webhook._rules.selectors import Selector
-from webhook._rules.text import quoted
+from webhook._rules.text import counted, quoted
 from webhook.cli._completion import SERVICE_WORDS, complete_services
-from webhook.cli._options import SELECTOR, option
+from webhook.cli._options import SELECTOR, Command, option
 from webhook.cli._output import Row, print_data, print_table, say, warn
 from webhook.cli._source import source_flags
 
 _NONE = "-"
+_WIDE = ("ELIGIBLE", "HASH", "STORED", "TYPE", "POLICY", "SCOPE", "INGRESS", "PROVIDER")
 _RANKS = {State.EMPTY: 0, State.INVALID: 2, State.OK: 3}  # the others come second
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("what", nargs=-1, metavar="[service/NAME]...", shell_complete=complete_services)
 @option("--selector", "-l", type=SELECTOR, help="Only Services with these labels.")
 @source_flags
 def status(
     source: Source, what: tuple[str, ...], selector: Selector | None, output: str | None
 ) -> None:
-    """List each covered Service's eligible and serving nodes, worst first."""
+    """List each covered Service's serving nodes and state, worst first."""
     views = [
         view
         for view in _named(source, what)
@@ -37,10 +40,9 @@ def status(
         print_data({"items": [_item(view) for view in covered]}, output)
     elif covered:
         wide = output == "wide"
-        headers = ["SERVICE", "ELIGIBLE", "MIN", "HASH", "STORED", "STATE"]
-        headers += (
-            ["TYPE", "POLICY", "SCOPE", "INGRESS", "SERVING", "PROVIDER"] if wide else ["SERVING"]
-        )
+        say(*_answer(covered))
+        say()
+        headers = ["SERVICE", "SERVING", "MIN", "STATE", *(_WIDE if wide else ())]
         print_table(headers, (_row(view, wide=wide) for view in covered))
     else:
         narrowed = not source.all_namespaces and (source.namespace or not source.files)
@@ -68,6 +70,17 @@ def _named(source: Source, words: tuple[str, ...]) -> list[View]:
     if unknown := names - {view.service.key.name for view in views}:
         raise InputError(f"Service {quoted(min(unknown), 128)} not found; -n picks the namespace")
     return [view for view in views if not names or view.service.key.name in names]
+
+
+def _answer(views: Sequence[View]) -> tuple[str, str]:
+    total = counted(len(views), "Service")
+    down = sum(bool(v.sets and v.sets.plan.minimum.is_outage(v.sets.tally)) for v in views)
+    unknown = sum(view.sets is None for view in views)
+    short = sum(view.state is not State.OK for view in views) - down - unknown
+    counts = ((down, "not served"), (short, "short of nodes"), (unknown, "unreadable"))
+    if found := [f"{n} {'is' if n == 1 else 'are'} {what}" for n, what in counts if n]:
+        return f"Of {total}, {' and '.join(found)}.", "red" if down else "yellow"
+    return f"{total} {'has' if len(views) == 1 else 'have'} enough nodes.", "green"
 
 
 def _worst_first(view: View) -> tuple[object, ...]:
@@ -101,22 +114,21 @@ def _row(view: View, *, wide: bool) -> Row:
     assert not isinstance(plan, Ignored)
     cells = [
         service.key,
-        f"{len(sets.eligible)}/{len(sets.members)}" if sets else _NONE,
+        len(sets.serving) if sets else _NONE,
         plan.minimum.nodes if plan.minimum.known else _NONE,
-        _NONE if hashed is None else hashed.hash,
-        stored_state(view),
         view.state,
     ]
     if wide:
         cells += [
+            f"{len(sets.eligible)}/{len(sets.members)}" if sets else _NONE,
+            _NONE if hashed is None else hashed.hash,
+            stored_state(view),
             service.type,
             "Local" if service.local else "Cluster",
             view.policy.scope or _NONE,
             ",".join(service.ingress_addresses) or _NONE,
+            plan.provider or _NONE,
         ]
-    cells.append(len(sets.serving) if sets else _NONE)
-    if wide:
-        cells.append(plan.provider or _NONE)
     if sets and plan.minimum.is_outage(sets.tally):
         return Row(cells, "red")
     return Row(cells, None if view.state is State.OK else "yellow")

@@ -1,32 +1,106 @@
-"""Prints what a change to nodes would do to each Service."""
+"""Prints what a change to nodes would do: the answer, each Service's counts, and the findings."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
 
+from webhook._engine.findings import Finding
 from webhook._engine.judgement import Judgement
 from webhook._model.objects import Key
+from webhook._model.resources import Json
+from webhook._rules.messages import serving_shortfall, shortfall
 from webhook._rules.risk import Effect, State
 from webhook._rules.text import counted
-from webhook.cli._output import Row, print_data, print_table, say
+from webhook.cli._output import Row, note, print_data, print_table, say
 
 BREACH = 1
 _SAFE_ROWS = 10
-_RESULTS = {
-    State.OK: "ok",
-    State.EMPTY: "no eligible nodes",
-    State.UNREADY: "no ready endpoints",
-    State.BELOW_MINIMUM: "below its minimum",
-}
+_SHOWN_FAILURES, _SHOWN_NOTES = 10, 2  # of each reason
 
 _Changes = Sequence[tuple[Key, Effect]]
 
 
-def show(judgement: Judgement, nodes: int, output: str | None, *, assuming: str = "") -> None:
-    """A change is not called safe if that takes `assuming` something."""
+def show(
+    judgement: Judgement,
+    change: str,
+    output: str | None,
+    *,
+    assuming: str = "",
+    findings: Sequence[Finding] | None = None,
+    unchecked: Iterable[str] = (),
+) -> None:
+    """`change` is as in "draining edge-1". It is not called safe if that takes `assuming`."""
     changes = sorted(((key, e) for e in judgement.effects for key in e.services), key=_worst_first)
     if output in ("json", "yaml"):
-        print_data({"items": [_item(key, effect) for key, effect in changes]}, output)
-    else:
-        _print(changes, nodes, assuming, wide=output == "wide")
+        items = {"items": [_item(key, effect) for key, effect in changes]}
+        print_data(
+            items if findings is None else items | findings_data(findings, unchecked), output
+        )
+        return
+    unchecked = list(unchecked)
+    failures = sum(each.fails for each in findings or ())
+    say(*_answer(changes, change, assuming, failures, bool(unchecked)))
+    _print_services(changes, wide=output == "wide")
+    print_findings(findings or (), unchecked, output)
+
+
+def named(nodes: Collection[str]) -> str:
+    return next(iter(nodes)) if len(nodes) == 1 else f"these {len(nodes)} nodes"
+
+
+def findings_data(findings: Iterable[Finding], unchecked: Iterable[str]) -> Json:
+    unchecked = list(unchecked)
+    for each in unchecked:
+        note(each)
+    items = [
+        {
+            "reason": each.reason.value,
+            "object": str(each.object),
+            "message": f"{each.object} {each.message}",
+            "remedy": each.remedy,
+            "fails": each.fails,
+        }
+        for each in findings
+    ]
+    return {"findings": items, "unchecked": unchecked}
+
+
+def print_findings(
+    findings: Iterable[Finding], unchecked: Iterable[str], output: str | None
+) -> None:
+    for (fails, reason), group in groupby(findings, key=lambda each: (each.fails, each.reason)):
+        alike = list(group)
+        shown = alike if output == "wide" else alike[: _SHOWN_FAILURES if fails else _SHOWN_NOTES]
+        label, colour = ("FAIL", "red") if fails else ("NOTE", None)
+        say()
+        for each in shown:
+            say(f"{label}  {reason}: {each.object} {each.message}", colour)
+            say(f"      {each.remedy[0].upper()}{each.remedy[1:]}.")
+        if hidden := len(alike) - len(shown):
+            say(f"{label}  {reason}: and {hidden} more, which -o wide lists", colour)
+    for number, remark in enumerate(unchecked):
+        if not number:
+            say()
+        say(f"{remark}.", "yellow")
+
+
+def _answer(
+    changes: _Changes, change: str, assuming: str, failures: int, partly: bool
+) -> tuple[str, str]:
+    breaches = [effect for _, effect in changes if effect.breach]
+    problems = counted(failures, "problem")
+    if breaches:
+        down = sum(each.short_of_serving and not each.after.serving for each in breaches)
+        harms = [f"cuts off {counted(down, 'Service')}"] if down else []
+        if short := len(breaches) - down:
+            harms.append(f"leaves {counted(short, 'Service')} with too few nodes")
+        also = f" It also runs into {problems} with Pods." if failures else ""
+        return f"Breach: {change} {' and '.join(harms)}.{also}", "red"
+    if failures:
+        return f"Not safe: {change} runs into {problems} with Pods.", "red"
+    summary = f"{change} leaves every Service enough nodes."
+    if assuming:
+        return f"No breach, if {assuming}: {summary}", "yellow"
+    return (f"Safe, as far as was checked: {summary}" if partly else f"Safe: {summary}"), "green"
 
 
 def _worst_first(change: tuple[Key, Effect]) -> tuple[object, ...]:
@@ -47,28 +121,28 @@ def _item(key: Key, effect: Effect) -> dict[str, object]:
     }
 
 
-def _print(changes: _Changes, nodes: int, assuming: str, *, wide: bool) -> None:
+def _print_services(changes: _Changes, *, wide: bool) -> None:
     breaches = [effect for _, effect in changes if effect.breach]
     shown = changes if wide else changes[: len(breaches) + _SAFE_ROWS]
-    rows = [_row(key, effect) for key, effect in shown]
+    rows = [_row(key, effect, wide=wide) for key, effect in shown]
     if len(shown) < len(changes):
-        rows.append(Row([f"... and {len(changes) - len(shown)} more", "", "", "", "no breach", ""]))
+        rows.append(Row([f"... and {len(changes) - len(shown)} more", "", "", "no breach"]))
     if rows:
-        print_table(["SERVICE", "BEFORE", "AFTER", "MIN", "RESULT", "SERVING"], rows)
         say()
-    summary = f"changing {counted(nodes, 'node')} affects {counted(len(changes), 'Service')}"
-    if not breaches:
-        verdict = f"No breach, if {assuming}" if assuming else "Safe"
-        say(f"{verdict}: {summary}.", "yellow" if assuming else "green")
-        return
-    say(f"Breach: {summary} and puts {len(breaches)} at risk.", "red")
-    if all(effect.after.serving >= effect.minimum.nodes for effect in breaches):
-        say("Enough nodes would go on serving for now: it is the eligible nodes that fall short.")
+        print_table(["SERVICE", "SERVING NODES", "MIN", "RESULT", *["ELIGIBLE NODES"] * wide], rows)
+    if any(effect.after.serving >= effect.minimum.nodes for effect in breaches):
+        say()
+        say("A node that is leaving may go on serving, but only eligible ones are counted on.")
 
 
-def _row(key: Key, effect: Effect) -> Row:
+def _row(key: Key, effect: Effect, *, wide: bool) -> Row:
     before, after, minimum = effect.before, effect.after, effect.minimum
-    result = "no serving nodes" if minimum.is_outage(after) else _RESULTS[minimum.state(after)]
-    serving = f"{before.serving}->{after.serving}"
-    cells = [key, before.eligible, after.eligible, minimum.nodes, result, serving]
+    if minimum.state(after) is State.OK:
+        result = "ok"
+    elif after.serving < minimum.nodes:
+        result = serving_shortfall(after, minimum)
+    else:
+        result = shortfall(after, minimum)
+    cells = [key, f"{before.serving} -> {after.serving}", minimum.nodes, result]
+    cells += [f"{before.eligible} -> {after.eligible}"] * wide
     return Row(cells, "red" if effect.breach else None)

@@ -1,0 +1,65 @@
+"""Lists a cluster's Pods, their controllers and their budgets, a page at a time."""
+
+import contextlib
+from collections.abc import Iterator
+from http import HTTPStatus
+
+import msgspec
+
+from webhook._engine.inventory import Inventory
+from webhook._kube.client import Client
+from webhook._kube.errors import ApiError, KubeError
+from webhook._kube.listing import items
+from webhook._model.decoding import decoder
+from webhook._model.objects import Key
+from webhook._model.resources import CONFIG_MAPS, NAMESPACES
+from webhook._model.wire import WireObject
+from webhook._model.workload_wire import WORKLOAD_KINDS
+from webhook._runtime.opt_out import says_no
+
+# The cluster autoscaler keeps this even where its Pod is hidden, as on GKE and AKS.
+_AUTOSCALER_STATUS = CONFIG_MAPS.path("kube-system", "cluster-autoscaler-status")
+
+
+async def fill_inventory(
+    inventory: Inventory, client: Client, namespace: str, *, protects_pods: bool
+) -> None:
+    """A kind that may not be listed is recorded as unread."""
+    for kind in WORKLOAD_KINDS:
+        path = kind.resource.path(namespace)
+        inventory.unread[kind.resource] = f"you may not list {kind.resource.plural}"
+        try:
+            with _unless_forbidden():
+                async for item in items(client, path):
+                    inventory.put(kind.codec.read(item))
+                del inventory.unread[kind.resource]
+        except (msgspec.DecodeError, ValueError) as error:
+            raise KubeError(f"an object in {path} cannot be read: {error}") from None
+        if not inventory.has_pods:
+            return
+    with _unless_forbidden():
+        inventory.autoscaled = await client.find(_AUTOSCALER_STATUS) is not None
+    if protects_pods:
+        with _unless_forbidden():  # then nobody can tell which Pods it protects
+            inventory.opted_out = await _opted_out(inventory, client)
+            inventory.protects_pods = True
+
+
+async def _opted_out(inventory: Inventory, client: Client) -> set[Key]:
+    decode = decoder(WireObject)
+    found = [decode(item).metadata async for item in items(client, NAMESPACES.path())]
+    namespaces = {each.name for each in found if says_no(each.labels or {}, each.annotations or {})}
+    return {
+        key
+        for key, pod in inventory.pods.items()
+        if key.namespace in namespaces or says_no(pod.labels, pod.annotations)
+    }
+
+
+@contextlib.contextmanager
+def _unless_forbidden() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise

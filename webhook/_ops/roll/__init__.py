@@ -1,0 +1,1 @@
+"""`nodeward roll`: takes nodes out of service in waves, and runs a command for each."""
