@@ -29,6 +29,8 @@ from webhook._model.errors import NodewardError
         ("api.example.com", "EXAMPLE.com", False),
         ("api.example.com", "*.example.com", False),
         ("example.com", ".example.com", True),
+        ("example.com", "*.example.com:443", True),
+        ("api.example.com", ".example.com:443", False),
         ("notexample.com", "example.com,,", True),
         ("example.com", "*", False),
         ("localhost", "", False),

@@ -57,12 +57,19 @@ class Adapter:
         self._renewal: asyncio.Task[None] | None = None
 
     async def load(self) -> None:
+        """Takes up the current credentials. Once there are any, a bad file leaves them in use."""
         try:
             await self._renew_issued()
             await self._configure()
+            self._trouble = ""
         except ValueError as error:
-            raise CredentialsError(f"cannot use {self._source}: {error}") from None
-        self._checked = time.monotonic()
+            if not self._apis:
+                raise CredentialsError(f"cannot use {self._source}: {error}") from None
+            if str(error) != self._trouble:  # perhaps a rotation is half done
+                log.warning("keeping the last credentials", extra={"error": str(error)})
+            self._trouble = str(error)
+        finally:
+            self._checked = time.monotonic()
 
     async def aclose(self) -> None:
         if self._renewal:
@@ -84,7 +91,7 @@ class Adapter:
         if time.monotonic() - self._checked > _RECHECK:
             # Requests share one run of the plugin, which goes on if any of them stops waiting.
             if self._renewal is None or self._renewal.done():
-                self._renewal = asyncio.create_task(self._renew())
+                self._renewal = asyncio.create_task(self.load())
                 self._renewal.add_done_callback(lambda task: task.cancelled() or task.exception())
             await asyncio.shield(self._renewal)
         api, issued = self._apis[-1], self._issued
@@ -119,18 +126,6 @@ class Adapter:
             cause = "timed out" if isinstance(error, TimeoutError) else one_line(str(error), 200)
             server = self._apis[-1].configuration.host
             raise UnreachableError(f"cannot reach the API server at {server}: {cause}") from None
-
-    async def _renew(self) -> None:
-        try:
-            await self._renew_issued()
-            await self._configure()
-            self._trouble = ""
-        except ValueError as error:  # perhaps a rotation is half done
-            if str(error) != self._trouble:
-                log.warning("keeping the last credentials", extra={"error": str(error)})
-            self._trouble = str(error)
-        finally:
-            self._checked = time.monotonic()
 
     async def _renew_issued(self) -> None:
         user = self._user

@@ -1,9 +1,11 @@
-"""Which proxy kubectl would use. Python's own rules differ: they know no CIDR in `NO_PROXY`."""
+"""Which proxy kubectl would use. The package's asyncio client knows no CIDR in `NO_PROXY`."""
 
 import contextlib
-import ipaddress
 import os
+import re
 from urllib.parse import SplitResult, urlsplit
+
+from kubernetes.client.rest import should_bypass_proxies
 
 from webhook._kube.kubeconfig import Cluster
 
@@ -36,25 +38,10 @@ def _parse(origin: str, text: str) -> SplitResult:
 
 
 def _is_exempt(server: SplitResult) -> bool:
-    host, port = server.hostname or "", server.port or (443 if server.scheme == "https" else 80)
-    entries = [*_LOOPBACK, *_environment("NO_PROXY").lower().split(",")]
-    return host == "localhost" or any(_covers(entry.strip(), host, port) for entry in entries)
-
-
-def _covers(entry: str, host: str, port: int) -> bool:
-    """An entry is `*`, a CIDR, an address or a domain. The last two may name a port."""
-    if entry == "*":
-        return True
-    if entry.count(":") == 1 or "]:" in entry:
-        entry, _, only_port = entry.rpartition(":")
-        if only_port != str(port):
-            return False
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        domain = entry.removeprefix("*")  # after that, a leading dot means subdomains only
-        return bool(domain) and (host == domain or host.endswith(f".{domain.removeprefix('.')}"))
-    try:
-        return address in ipaddress.ip_network(entry.strip("[]"), strict=False)
-    except ValueError:
-        return False
+    host, port = server.hostname or "", 443 if server.scheme == "https" else 80
+    url = server.geturl() if server.port else f"//{server.netloc}:{port}"
+    entries = _environment("NO_PROXY").lower().replace("*.", ".").split(",")
+    # Unlike kubectl, the package takes `.a.com` to cover a.com, and `0.1` to cover 10.96.0.1.
+    too_wide = re.compile(rf"(\.{re.escape(host)}|\.?\d+(\.\d+){{0,2}})(:\d+)?")
+    kept = [entry for entry in entries if not too_wide.fullmatch(entry.strip())]
+    return host == "localhost" or should_bypass_proxies(url, ",".join([*_LOOPBACK, *kept]))
