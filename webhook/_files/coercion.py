@@ -44,35 +44,12 @@ def untyped(body: msgspec.Raw | dict[str, object]) -> dict[str, object]:
 
 def decode(body: msgspec.Raw | dict[str, object], codec: Codec[Any, Any]) -> Any:
     """The wire object, or a `msgspec.ValidationError`."""
-    shape, fully_typed = _describe(codec)
-    if fully_typed and isinstance(body, msgspec.Raw) and not _damaged(bytes(body)):
-        # What kubectl wrote fits as it is, and a large dump has no time for more.
-        with contextlib.suppress(msgspec.ValidationError):
-            return codec.decode(body)
-    return codec.decode(msgspec.json.encode(_coerce(untyped(body), shape, "")))
-
-
-def _damaged(data: bytes) -> bool:
-    return not data.isascii() and REPLACEMENT.encode() in data  # the first test is far quicker
+    return codec.decode(msgspec.json.encode(_coerce(untyped(body), _type_of(codec), "")))
 
 
 @functools.cache
-def _describe(codec: Codec[Any, Any]) -> tuple[inspect.Type, bool]:
-    described = inspect.type_info(codec.shape)
-    return described, _fully_typed(described)
-
-
-def _fully_typed(shape: inspect.Type) -> bool:
-    match shape:
-        case inspect.StructType():
-            return all(_fully_typed(field.type) for field in shape.fields)
-        case inspect.UnionType():
-            return all(map(_fully_typed, shape.types))
-        case inspect.CollectionType():
-            return _fully_typed(shape.item_type)
-        case inspect.DictType():
-            return _fully_typed(shape.value_type)
-    return not isinstance(shape, inspect.AnyType | inspect.CustomType)
+def _type_of(codec: Codec[Any, Any]) -> inspect.Type:
+    return inspect.type_info(codec.shape)
 
 
 def _coerce(value: object, shape: inspect.Type, field: str) -> object:

@@ -1,8 +1,7 @@
 """JSON: one document, or several in a row as jq and `kubectl cluster-info dump` print them."""
 
-import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import msgspec
 from msgspec import Raw
@@ -24,10 +23,8 @@ class _Head(Shape):
     items: list[Raw] | dict[str, Raw] | str | float | bool | None = None
 
 
-_Value = _Head | list[Raw] | str | float | bool | None
-_decode = msgspec.json.Decoder(_Value).decode
+_decode = msgspec.json.Decoder(_Head | list[Raw] | str | float | bool | None).decode
 # Despite its name, `decode_lines` takes values that span lines, with any white space between them.
-_decode_all = msgspec.json.Decoder(_Value).decode_lines
 _split = msgspec.json.Decoder(Raw).decode_lines
 
 
@@ -39,7 +36,7 @@ def read_json(data: bytes) -> tuple[list[Document], bytes]:
         separator = _SEPARATOR.search(data, start)
         rest = separator.start() if separator else len(data)
         try:
-            documents += _stream(memoryview(data)[start:rest], data)
+            documents += _documents(_split(memoryview(data)[start:rest]), data)
         except msgspec.DecodeError as error:
             raise _located(error, data, start, rest) from None
         except RecursionError:
@@ -50,35 +47,23 @@ def read_json(data: bytes) -> tuple[list[Document], bytes]:
     return documents, b"\n" * data.count(b"\n", 0, rest) + data[rest:]
 
 
-def _stream(part: memoryview, file: bytes) -> Iterator[Document]:
-    # Splitting is another pass over a large dump, and a list needs its own text only for an error.
-    texts = functools.cache(lambda: _split(part))
-
-    def text(place: int) -> Raw:
-        return texts()[place]
-
-    for place, value in enumerate(_decode_all(part)):
-        yield from _documents(value, functools.partial(text, place), file)
+def _documents(texts: list[Raw], file: bytes) -> Iterator[Document]:
+    for text in texts:
+        value = _decode(text)
+        if isinstance(value, list):
+            yield from _documents(value, file)
+        elif isinstance(value, _Head):
+            yield _document(value, text, file)
 
 
-def _documents(value: _Value, text: Callable[[], Raw], file: bytes) -> Iterator[Document]:
+def _document(head: _Head, text: Raw, file: bytes) -> Document:
     def line() -> int:
-        return _line(file, file.find(bytes(text()).lstrip()))
+        return _line(file, file.find(bytes(text).lstrip()))
 
-    if isinstance(value, list):
-        for item in value:
-            yield from _item(item, file)
-    elif isinstance(value, _Head):
-        items = None
-        if isinstance(value.items, list):
-            items = list(_documents(value.items, text, file))
-        is_list = items is not None and str(value.kind or "List").endswith("List")
-        body: Raw | dict[str, object] = {} if is_list else text()
-        yield Document(value.api_version, value.kind, bool(len(value.metadata)), items, body, line)
-
-
-def _item(text: Raw, file: bytes) -> Iterator[Document]:
-    return _documents(_decode(text), lambda: text, file)
+    items = list(_documents(head.items, file)) if isinstance(head.items, list) else None
+    is_list = items is not None and str(head.kind or "List").endswith("List")
+    body: Raw | dict[str, object] = {} if is_list else text
+    return Document(head.api_version, head.kind, bool(len(head.metadata)), items, body, line)
 
 
 def _located(error: msgspec.DecodeError, data: bytes, start: int, end: int) -> BrokenFileError:
