@@ -1,7 +1,6 @@
 """List-and-watch, as in a client-go reflector: keeps the cache of one kind current."""
 
 import asyncio
-import contextlib
 import logging
 import math
 import random
@@ -30,8 +29,6 @@ log = logging.getLogger(__name__)
 _SETTLED = 0.5
 # An API server that has just started refuses everyone, until it has read the RBAC rules.
 _DOUBTED_REFUSALS = 3
-# The most that the last kind waits for the rest, so that one stuck kind does not look like two.
-_HEAD_START = 5.0
 # The version is too old, or too new for the API server that we reached.
 _NEEDS_LIST = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
 
@@ -297,20 +294,13 @@ class Caches:
     """How far the watches behind a snapshot can be trusted."""
 
     def __init__(self, watches: Sequence[Watch[Any]]) -> None:
-        self.watches, self._filled = watches, [watch.filled for watch in watches]
+        self.watches = watches
         self.required = [watch for watch in watches if not isinstance(watch, OptionalWatch)]
 
     async def run(self) -> None:
-        """The last kind is built on the rest, and costs far less once they are there."""
         async with asyncio.TaskGroup() as tasks:
-            *others, last = self.watches
-            for watch in others:
+            for watch in self.watches:
                 tasks.create_task(watch.run())
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_HEAD_START):
-                    for watch in others:
-                        await watch.filled.wait()
-            tasks.create_task(last.run())
 
     async def wait_filled(self) -> None:
         for watch in self.watches:
@@ -318,7 +308,7 @@ class Caches:
 
     @property
     def filled(self) -> bool:
-        return all(map(asyncio.Event.is_set, self._filled))
+        return all(watch.filled.is_set() for watch in self.watches)
 
     @property
     def stale_for(self) -> float | None:

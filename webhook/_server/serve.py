@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import itertools
 import logging
 import resource
 import signal
@@ -21,9 +20,6 @@ from webhook._server.replica import Replica
 from webhook._tls.serving import FolderSource, ServingContext
 
 log = logging.getLogger(__name__)
-
-_GC_NEVER = 2**30
-_SECONDS_TO_A_FULL_GC = 600  # our collections can keep the collector from ever starting its own
 
 
 async def serve(settings: Settings) -> None:
@@ -98,18 +94,8 @@ def _raise_open_file_limit() -> None:
 
 async def _keep_gc_pauses_short(caches: Caches) -> None:
     """Python's garbage collector stops the event loop, and every review with it."""
-    young, middle, old = gc.get_threshold()
-    gc.set_threshold(young, middle, _GC_NEVER)  # a cache that is filling holds no garbage
-    try:
-        await caches.wait_filled()
-    finally:
-        gc.set_threshold(young, middle, old)
+    await caches.wait_filled()
     gc.freeze()  # modules and caches will live long, so no collection need walk them
-    for second in itertools.count(1):
-        # The collector starts when allocations outnumber frees. An update frees as much as it
-        # allocates, so left alone it would come late, and find most of the cache among the young.
-        await asyncio.sleep(1)
-        gc.collect(1 if second % _SECONDS_TO_A_FULL_GC else 2)
 
 
 def report_unless_closed(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
