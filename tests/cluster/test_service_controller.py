@@ -4,23 +4,28 @@
 """
 
 import os
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.cluster.test_guard import evict, evict_in_the_end, given, hosted
+from tests.cluster.test_providers_live import installed
+from tests.support.balancers import l2, metallb_status, pool
 from tests.support.cloud import Cloud, balancer_name
 from tests.support.contexts import settings_of
-from tests.support.objects import EXCLUDE, endpoint_slice, pod_name, service, taints
+from tests.support.objects import EXCLUDE, balancer, pod_name, service, taints
 from tests.support.waiting import eventually
-from webhook._kube.errors import ApiError
-from webhook._model.resources import PODS
+from webhook._model.resources import CRDS, METALLB_STATUSES, PODS
+from webhook._sandbox.sample import stand_in_crd
 
 DRAINS = int(os.environ.get("DRAINS", "1"))
 DELAY = 4  # in place of 30 s, and the only setting that is not the default
 ALL = ["n1", "n2", "n3"]
 AUTOSCALER = "ToBeDeletedByClusterAutoscaler"
 RESYNC = "resync.nodeward.io/excluded-nodes"
+RECORD = "nodeward.io/drain"
 # A resync of one Service starts with this call. One for a change of nodes never makes it.
 STARTS_RESYNC = "DescribeSubnets"
 
@@ -66,11 +71,7 @@ class Balanced:
         self.cluster, self.cloud, self.name = cluster, cloud, name
         if not cluster.find("/api/v1/nodes/n1"):
             cluster.given(*(cloud.node(each, {"pool": "edge"}) for each in ALL))
-        spec = {"containers": [{"name": "a", "image": "a"}], "terminationGracePeriodSeconds": 0}
-        for host in ALL[:2]:
-            metadata = {"name": pod_name(name, host), "namespace": "shop"}
-            cluster.create(PODS.new(metadata, spec=spec | {"nodeName": host}))
-        cluster.given(endpoint_slice(name, *ALL[:2]))
+        cluster.given(*hosted(name, *ALL[:2]))
         self.stored = cluster.create(service(name, "LoadBalancer", **options)).body
         eventually(lambda: cluster.service(name)["status"]["loadBalancer"], timeout=60)
         assert self.settled() == ALL
@@ -87,16 +88,11 @@ class Balanced:
         return self.cluster.find(PODS.path("shop", pod_name(self.name, "n1"))) is not None
 
     def evict(self, query=""):
-        """The refusal of the eviction from n1, or else its warnings."""
-        name = pod_name(self.name, "n1")
-        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-        path = f"{PODS.path('shop', name)}/eviction{query}"
-        try:
-            return self.cluster.api.call("POST", path, body).warnings
-        except ApiError as error:
-            if error.status != 429:
-                raise
-            return str(error)
+        return evict(self.cluster, self.name, "n1", query)
+
+    def wait_until_settled(self):
+        """Until then the guard would put off the label, and so keep it out of any race."""
+        eventually(lambda: "to have served" not in str(self.evict("?dryRun=All")))
 
     def stall_resync(self, cause):
         """Let `cause` start a resync, which lists the nodes and then waits for `cloud.reset`."""
@@ -174,7 +170,7 @@ def by_kubectl(web):
 def by_karpenter(web):
     web.cluster.patch_node("n1", {"spec": {"taints": taints("karpenter.sh/disrupted")}})
     web.cluster.label("n1", {EXCLUDE: "karpenter"})
-    eventually(lambda: isinstance(web.evict(), list))
+    evict_in_the_end(web.cluster, web.name, "n1")
 
 
 def by_kubectl_after_a_pause(web):
@@ -221,7 +217,7 @@ def test_a_drain_has_the_node_deregistered_before_its_pod_goes(
     for number in range(DRAINS):
         # A new Service each time, so that no earlier write paces the hash out of the race.
         web = Balanced(cluster, cloud, f"web{number}")
-        eventually(lambda w=web: "only just begun" not in str(w.evict("?dryRun=All")))
+        web.wait_until_settled()
         cloud.be_uneven(slowest_call, seed=number)
         outcomes.append(is_out_before_its_pod_goes(web, drain))
         cloud.reset()
@@ -229,3 +225,41 @@ def test_a_drain_has_the_node_deregistered_before_its_pod_goes(
         cluster.reset()
     print(f"{drain.__name__}, calls of up to {slowest_call}s: {sum(outcomes)} of {DRAINS}")
     assert all(outcomes)
+
+
+def test_evictions_are_held_while_the_controller_reports_a_failure(cluster, cloud, guarded):
+    web = Balanced(cluster, cloud)
+    web.wait_until_settled()
+    cloud.refuse = lambda action: "Rate\nexceeded"
+    cluster.cordon("n1")
+    refusal = eventually(lambda: "last reported" in (answer := str(web.evict())) and answer)
+    assert 'the load balancer of Service shop/web, whose controller last reported "Error' in refusal
+    assert re.search(r"AccessDenied: Rate\\+nexceeded", refusal)
+    assert (web.registered(), web.pod_exists()) == (ALL, True)
+    eventually(lambda: "AccessDenied" in cluster.node("n1")["metadata"]["annotations"][RECORD])
+
+    cloud.reset()
+    cluster.annotate("web", {"touched": "1"})  # sooner than the controller's own retry
+    assert evict_in_the_end(cluster, "web", "n1") == []
+    assert web.registered() == ["n2", "n3"]
+
+
+def test_evictions_are_held_while_metallb_names_the_node(cluster, cloud):
+    """Under the shipped RBAC, with one of its two kinds of status not installed."""
+    kind = METALLB_STATUSES[0]
+    definition = cluster.api.call("POST", CRDS.path(), stand_in_crd(kind)).body["metadata"]["name"]
+    try:
+        with installed(cluster, "metallb.io"):
+            eventually(lambda: cluster.find(kind.path()))
+            cluster.api.call("POST", kind.path("other"), metallb_status(kind, "n1"))
+            cluster.create(pool("blue"), l2("all"))
+            server = cluster.serve("--guard-drains", "--traffic-delay=1s")
+            given(cluster, balancer(provider="metallb"), *hosted("web", "n1", "n2"))
+            cluster.cordon("n1")
+            awaited = "MetalLB to stop announcing Service shop/web"
+            eventually(lambda: awaited in str(evict(cluster, "web", "n1")))
+            cluster.discard(kind.path("other"))
+            assert evict_in_the_end(cluster, "web", "n1") == []
+            assert not server.logs("cannot read what load balancers report; going by the delay")
+    finally:
+        cluster.discard(CRDS.path(name=definition))

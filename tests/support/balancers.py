@@ -119,3 +119,11 @@ def alb(*services, name="site", of_class="alb", **annotations):
 
 def having(manifest, **spec):
     return manifest | {"spec": manifest["spec"] | spec}
+
+
+def metallb_status(kind, node, name="web"):
+    """What a speaker keeps while it announces a Service."""
+    named = {"node": node, "service-namespace": "shop", "service-name": name}
+    labels = {f"metallb.io/{key}": value for key, value in named.items()}
+    status = {"node": node, "serviceNamespace": "shop", "serviceName": name}
+    return kind.new({"generateName": "l2-", "namespace": "other", "labels": labels}, status=status)

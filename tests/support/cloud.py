@@ -27,9 +27,11 @@ _EC2, _ELB = "ec2", "elasticloadbalancing"
 _VERSIONS = {_EC2: "2016-11-15", _ELB: "2012-06-01"}
 _CLUSTER_TAG = {"Tag.1.Key": "kubernetes.io/cluster/test", "Tag.1.Value": "owned"}
 _CHANGES_NODES = ("RegisterInstancesWithLoadBalancer", "DeregisterInstancesFromLoadBalancer")
-_REFUSAL = (
-    "<ErrorResponse><Error><Code>AccessDenied</Code><Message>{}</Message></Error></ErrorResponse>"
-)
+_ERROR = "<Error><Code>AccessDenied</Code><Message>{}</Message></Error>"
+_REFUSALS = {
+    _VERSIONS[_EC2]: f"<Response><Errors>{_ERROR}</Errors></Response>",
+    _VERSIONS[_ELB]: f"<ErrorResponse>{_ERROR}</ErrorResponse>",
+}
 
 
 class Cloud(_InThread):
@@ -235,7 +237,7 @@ class Cloud(_InThread):
             await asyncio.sleep(self.latency(action))
             await _while(lambda: self.hang(action))
             if message := self.refuse(action):
-                return web.Response(status=403, text=_REFUSAL.format(message))
+                return web.Response(status=403, text=_REFUSALS[form["Version"]].format(message))
             async with self._one_at_a_time:
                 status, answer = await asyncio.to_thread(
                     self._forward, form, body, request.headers["Authorization"]

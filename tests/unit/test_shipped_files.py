@@ -154,6 +154,7 @@ def test_the_guard_component_does_what_the_chart_does(tmp_path):
     ] == [
         (["pods"], ["get", "list"]),
         (["poddisruptionbudgets"], ["list"]),
+        (["servicel2statuses", "servicebgpstatuses"], ["list"]),
         (["nodes"], ["get", "patch"]),
     ]
 

@@ -42,6 +42,7 @@ _STILL_EVICTING = 90.0  # the slowest drain tool retries in 20 s, and we store t
 # and one that has just started waits a delay for nodes to settle. If the label takes longer than
 # this and that delay, the fault is ours, and must not hold up a drain.
 _LABEL_PATIENCE = 45.0
+LOAD_BALANCERS = "load balancers to stop using it"
 NOTHING_TO_DO = "nothing: the drain goes on by itself"
 
 
@@ -100,6 +101,7 @@ class Wait(NamedTuple):
 class Ruling(NamedTuple):
     wait: Wait | None = None
     warnings: Sequence[str] = ()
+    delay_is_over: bool = False  # nothing else lets the eviction go, so evidence may still hold it
 
 
 class Drain:
@@ -139,6 +141,13 @@ class Drain:
         return self.timers.started + self.patience + self.delay - self._now
 
     @property
+    def evidence_left(self) -> float:
+        """The same for a hold past the delay, which must not make the autoscaler start over."""
+        if taints_among(self.node, [names.AUTOSCALER_TAINT]):
+            return min(self.time_left, self.timers.started + _AUTOSCALER_DELAY - self._now)
+        return self.time_left
+
+    @property
     def awaited(self) -> str | None:
         """The node or the Pod that some eviction would have to wait for."""
         if self.finding.outlook.waits and self.services:
@@ -164,7 +173,7 @@ class Drain:
             return Ruling(Wait(awaited, finding.next, self._patience_left, cost))
 
         if is_excluded(node):
-            left, awaited = self.delay - excluded_for, "load balancers to stop using it"
+            left, awaited = self.delay - excluded_for, LOAD_BALANCERS
         elif names.EXCLUDE_LABEL in node.labels:
             return Ruling(None, [self._loses(f"its own {names.EXCLUDE_LABEL} label keeps it in")])
         elif label_late_by > _LABEL_PATIENCE + self.delay:
@@ -172,7 +181,7 @@ class Drain:
         else:
             left, awaited = self.delay, "its exclude label, and for load balancers to follow"
         if left <= 0 and is_excluded(node):
-            return Ruling(None, warnings)
+            return Ruling(None, warnings, delay_is_over=True)
         return Ruling(Wait(awaited, NOTHING_TO_DO, min(left, self.time_left), cost), warnings)
 
     @property

@@ -56,6 +56,10 @@ NODE_ELIGIBILITIES = Resource(
 METALLB_POOLS = _resource("metallb.io/v1beta1", "IPAddressPool", custom=True)
 METALLB_L2_ADVERTISEMENTS = _resource("metallb.io/v1beta1", "L2Advertisement", custom=True)
 METALLB_BGP_ADVERTISEMENTS = _resource("metallb.io/v1beta1", "BGPAdvertisement", custom=True)
+METALLB_STATUSES = tuple(
+    Resource("metallb.io/v1beta1", kind, f"{kind.lower()}es", custom=True)
+    for kind in ("ServiceL2Status", "ServiceBGPStatus")
+)
 METALLB_BGP_PEERS = _resource("metallb.io/v1beta2", "BGPPeer", custom=True)
 CALICO_BGP_CONFIGURATIONS = _resource(
     "crd.projectcalico.org/v1", "BGPConfiguration", "projectcalico.org/v3", custom=True

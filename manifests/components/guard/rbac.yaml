@@ -13,6 +13,9 @@ rules:
   - apiGroups: [policy] # to name the budget that blocks a drain
     resources: [poddisruptionbudgets]
     verbs: [list]
+  - apiGroups: [metallb.io] # to see whether a node that is out still announces a Service
+    resources: [servicel2statuses, servicebgpstatuses]
+    verbs: [list]
   - apiGroups: [""] # to mark a node as leaving, and take it out of load balancers
     resources: [nodes]
     verbs: [get, patch]

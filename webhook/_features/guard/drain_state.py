@@ -12,9 +12,17 @@ from webhook._engine.drains import Drain, DrainRules, Limits, Ruling
 from webhook._engine.serving_history import ServingHistory
 from webhook._engine.sets import View
 from webhook._engine.snapshot import Observer
+from webhook._features.guard.evidence import Evidence
 from webhook._features.guard.timers import DrainTimers
 from webhook._model.objects import Key, Node, Owner
-from webhook._rules.leaving import DrainPhase, Timers, is_leaving, stored_record, timers_of
+from webhook._rules.leaving import (
+    DrainPhase,
+    Timers,
+    is_leaving,
+    may_leave,
+    stored_record,
+    timers_of,
+)
 from webhook._rules.reasons import is_excluded
 from webhook._runtime.context import Context
 from webhook._runtime.workers import Metric, Readings
@@ -41,6 +49,7 @@ class DrainState(Observer):
         )
         self.timers = DrainTimers(context, self.limits)
         self.rules = DrainRules(self._snapshot, self.limits, self._new_history())
+        self._evidence = Evidence(context)
         self._excluded_at: dict[str, float] = {}  # when a node was first seen with anyone's label
         self._label_due: dict[str, tuple[float, float]] = {}  # a drain's start, and since when
 
@@ -63,6 +72,11 @@ class DrainState(Observer):
         """Whether a Service with something to lose would gain if the node's drain were held."""
         return bool(self.judge(node).services)
 
+    async def gather_evidence(self, node: Node, timers: Timers | None = None) -> None:
+        """Call it before `rule`, where there is time for a read."""
+        if node.name in self._excluded_at and may_leave(node, self._snapshot.rules):
+            await self._evidence.gather(self.judge(node, timers), self._excluded_at[node.name])
+
     def rule(self, drain: Drain, pod: Key | None) -> Ruling:
         """On one eviction. Every hold, and the record of it, comes from here."""
         node, started, now = drain.node, drain.timers.started, self._clock.monotonic()
@@ -72,13 +86,17 @@ class DrainState(Observer):
             self._label_due[node.name] = due = due if due and due[0] == started else (started, now)
             late_by = now - due[1]
         excluded_for = now - self._excluded_at.get(node.name, now)
-        return drain.rule(pod, excluded_for=excluded_for, label_late_by=late_by)
+        ruling = drain.rule(pod, excluded_for=excluded_for, label_late_by=late_by)
+        if node.name in self._excluded_at:
+            return self._evidence.lengthen(ruling, drain, self._excluded_at[node.name])
+        return ruling
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
         self.rules.history.node_changed(old, new)
         self.timers.node_changed(old, new)
         if old and not (new and new.uid == old.uid and is_excluded(new)):
             self._excluded_at.pop(old.name, None)
+            self._evidence.forget(old.name)
         if old and (new is None or is_excluded(new)):
             self._label_due.pop(old.name, None)
         if new and is_excluded(new):

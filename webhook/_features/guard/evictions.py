@@ -90,6 +90,7 @@ class EvictionHandler:
         if may_hold and (held := self._hold_from_cache(key, pod.node)):
             return held
         node = await self._read_node(pod.node)
+        await self._state.gather_evidence(node, self._timers(node, key))
         ruling = self._rehearse(key, node) if dry_run else await self._take_part(key, node)
         if ruling.wait and may_hold:
             return self._hold(node, ruling.wait)

@@ -11,7 +11,7 @@ from webhook._features.guard.records import RecordController
 from webhook._kube.access import Need
 from webhook._model import names
 from webhook._model.objects import Owner
-from webhook._model.resources import NODES, PODS
+from webhook._model.resources import EVENTS, METALLB_STATUSES, NODES, PODS
 from webhook._model.workloads import BUDGETS
 from webhook._runtime.cleanup import Cleaner
 from webhook._runtime.context import Context
@@ -33,8 +33,8 @@ class DrainGuard(Feature):
         if settings.guard_drains:
             yield Need("get", NODES)
             yield Need("get", PODS)
-            yield Need("list", PODS, optional=True)
-            yield Need("list", BUDGETS, optional=True)
+            for kind in (PODS, BUDGETS, EVENTS, *METALLB_STATUSES):
+                yield Need("list", kind, optional=True)
 
     def handlers(self) -> Mapping[Hook, Handler]:
         if not self._state:

@@ -72,6 +72,8 @@ class RecordController(Controller[str]):
         if not self._leaving(key):
             return
         pods, budgets = await self._read(key)
+        if node := self._leaving(key):
+            await self._state.gather_evidence(node)
         if not (node := self._leaving(key)):
             return
         drain = self._state.judge(node)
