@@ -215,3 +215,12 @@ def test_a_forbidden_calico_configuration_costs_one_log_line_and_no_false_safe(c
             cluster.api.call("PATCH", ROLE, {"rules": rules})
         said = server.logs("cannot read a kind; what depends on it is not judged")
         assert [each["resource"] for each in said] == ["bgpconfigurations"]
+
+
+def test_exclude_says_that_the_label_moves_nothing_for_kube_vip(cluster):
+    web = balancer({"kube-vip.io/vipHost": "n1"}) | ingress("192.0.2.1")
+    cluster.create(*ZONES, web, endpoint_slice("web", "n2"))
+    result = cluster.nodeward("exclude", "n1")
+    said = result.stdout + result.stderr
+    assert ("shop/web" in said, "kube-vip's DaemonSet" in said) == (True, True)
+    assert "out of load balancers" not in said
