@@ -1,9 +1,20 @@
+import compileall
+import os
+
 import pytest
 
 from tests.support.api import control_plane
 from tests.support.cluster import Cluster
 from tests.support.proxies import ApiProxy
+from tests.support.tools import ROOT
 from webhook._sandbox.programs import control_plane_programs
+
+
+def pytest_configure(config):
+    """Most of the suite's time goes to the programs that it starts."""
+    os.environ.setdefault("GOGC", "400")  # a quarter less CPU for an API server, at 140 MiB more
+    if not hasattr(config, "workerinput"):  # or each nodeward may compile it all again
+        compileall.compile_dir(ROOT / "webhook", quiet=2)
 
 
 @pytest.fixture(scope="session")
