@@ -349,3 +349,114 @@ async def test_a_nodes_delay_is_the_longest_of_its_services(slow, flags, change,
     world.edit("n1", **change)
     cordon(world, "n1")
     assert (await held_for(replica, "web", "n1"))[0] == pytest.approx(seconds, abs=1)
+
+
+async def two_edge_nodes(*labels):
+    """A Service that selects n1 and n2, each of which has a Pod of something else."""
+    world, replica = await settled(balancer(node_selector="edge"), hosts={"web": "n3"})
+    for name in ("n1", "n2"):
+        label(world, name, dict([("edge", ""), *labels]))
+        world.pods[pod_name("other", name)] = name
+    await asyncio.sleep(DELAY + 1)
+    return world, replica
+
+
+@on_virtual_time
+async def test_a_drain_goes_on_waiting_for_a_node_that_reboots():
+    world, replica = await two_edge_nodes()
+    cordon(world, "n1")
+    await held_for(replica, "other", "n1")
+    world.edit("n1", status=DEAD)
+    cordon(world, "n2")
+    back = {"spec": {"unschedulable": False}, "status": {"conditions": conditions()}}
+    asyncio.get_running_loop().call_later(100, lambda: world.edit("n1", **back))
+    assert (await held_for(replica, "other", "n2"))[0] == pytest.approx(100 + 2 * DELAY, abs=1)
+
+
+@on_virtual_time
+async def test_of_two_spot_nodes_one_goes_first():
+    world, replica = await two_edge_nodes(("karpenter.sh/capacity-type", "spot"))
+    for name in ("n1", "n2"):
+        cordon(world, name)
+    await asyncio.gather(*(held_for(replica, "other", name) for name in ("n1", "n2")))
+    assert list(map(world.label, ["n1", "n2"])) == ["drain", None]
+
+
+@pytest.mark.parametrize("new_leader", [False, True])
+@on_virtual_time
+async def test_a_node_that_stayed_in_is_not_excluded_while_it_reboots(new_leader):
+    world, replica = await two_edge_nodes()
+    world.remove("n2")
+    cordon(world, "n1")
+    await held_for(replica, "other", "n1")
+    await asyncio.sleep(40 if new_leader else 1)
+    world.edit("n1", status=DEAD)
+    if new_leader:
+        replica.stop()
+        Replica(world, leads=True)
+    await asyncio.sleep(90)
+    assert world.reasons("n1") == ["ExclusionSkipped"]
+
+
+@on_virtual_time
+async def test_an_abandoned_drain_excludes_nothing_more():
+    world, replica = await two_edge_nodes()
+    label(world, "n2", excluded("manual"))
+    cordon(world, "n1")
+    await replica.evict(pod_name("other", "n1"))
+    await asyncio.sleep(MAX_HOLD + 10)
+    world.edit("n2", metadata={"labels": {"edge": ""}})
+    await asyncio.sleep(2 * DELAY)
+    assert (world.record("n1")["phase"], world.label("n1")) == ("Abandoned", None)
+
+
+@pytest.mark.parametrize(("asked", "seconds"), [(False, DELAY), (True, MAX_HOLD)])
+@on_virtual_time
+async def test_a_pod_waits_for_its_sibling_only_if_that_is_being_evicted(asked, seconds):
+    world, replica = await settled(balancer(), hosts={"web": "n1"})
+    endpoints = endpoint_slice("web", "n1", "n1")
+    endpoints["endpoints"][0]["targetRef"]["name"] = "a"
+    world.pods["a"] = "n1"
+    world.store(endpoints)
+    cordon(world, "n1")
+    if asked:
+        await replica.evict("a")
+    assert (await held_for(replica, "web", "n1"))[0] == pytest.approx(seconds, abs=1)
+
+
+@on_virtual_time
+async def test_a_tenants_unready_pod_holds_nobody_elses():
+    tenant = balancer("t", local=True), daemon_set("t")
+    world, replica = await settled(balancer(), *tenant, hosts={"web": "n1 n2"})
+    world.store(endpoint_slice("t", "n1", ("n3", UNREADY)))
+    cordon(world, "n1")
+    assert (await held_for(replica, "web", "n1"))[0] == 0
+
+
+@on_virtual_time
+async def test_the_autoscalers_node_waits_for_none_whose_return_it_puts_off():
+    world, replica = await two_edge_nodes()
+    world.store(on_a_cloud("lone", local=True))
+    world.host("lone", "n1")
+    cordon(world, "n2")
+    await held_for(replica, "other", "n2")
+    world.store(balancer(node_selector="edge", provider="other"))
+    world.edit("n1", spec={"taints": taints(AUTOSCALER)})
+    await asyncio.sleep(2)
+    cordon(world, "n2", False)
+    assert (await held_for(replica, "lone", "n1"))[0] == 0
+
+
+@on_virtual_time
+async def test_a_node_that_is_needed_back_waits_two_minutes_for_the_autoscaler():
+    services = on_a_cloud("lone", local=True), balancer(local=True)
+    world, replica = await settled(*services, nodes=4, hosts={"lone": "n1", "web": "n3 n4"})
+    cordon(world, "n3")
+    await replica.evict(pod_name("web", "n3"))
+    await asyncio.sleep(5)
+    world.edit("n1", spec={"taints": taints(AUTOSCALER)})
+    world.host("web", "n3")
+    await asyncio.sleep(115)
+    assert world.label("n3") == "drain"
+    await asyncio.sleep(10)
+    assert world.label("n3") is None

@@ -12,10 +12,9 @@ They keep seven promises, which the comments below cite by name:
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
 from typing import NamedTuple
 
 from webhook._engine.losses import can_move
@@ -36,7 +35,7 @@ from webhook._rules.text import counted, first_few
 KEPT_IN_FOR = 300.0
 _SPOT_HOLD = 60.0  # half of the notice that a spot instance gets
 _AUTOSCALER_DELAY = 100.0  # it retries an eviction for two minutes, and then starts over
-_SHORTEST_SILENCE = 7.0  # kubectl retries every 5 s, and a retry must never start a new clock
+_ONE_RETRY = 7.0  # kubectl's 5 s, and some slack
 _STILL_EVICTING = 90.0  # the slowest drain tool retries in 20 s, and we store that every 30 s
 # The label comes within milliseconds as a rule. A leader that has just died is replaced in 20 s,
 # and one that has just started waits a delay for nodes to settle. If the label takes longer than
@@ -58,8 +57,12 @@ class Limits:
             return min(own, self.max_hold / 2)
         return sets.plan.selection.delay if self.traffic_delay is None else self.traffic_delay
 
+    def patience_of(self, node: Node) -> float:
+        """For how long a node's evictions may wait for a Pod, after which no delay follows."""
+        return min(self.max_hold, _SPOT_HOLD) if leaving.is_spot(node) else self.max_hold
+
     def is_abandoned(self, timers: Timers, now: float) -> bool:
-        return now - timers.last_eviction > max(self.max_hold, _SHORTEST_SILENCE)
+        return now - timers.last_eviction > max(self.max_hold, _ONE_RETRY)
 
 
 class Outlook(IntEnum):
@@ -120,7 +123,8 @@ class Drain:
         self.delay = max((rules.limits.delay_of(each.sets) for each in self.services), default=0.0)
         if taints_among(node, [names.AUTOSCALER_TAINT]):
             self.delay = min(self.delay, _AUTOSCALER_DELAY)
-        self.patience = rules.limits.max_hold  # for which it waits for other nodes and for Pods
+        self.patience = rules.limits.max_hold  # for which it waits for other nodes
+        self._pod_patience = rules.limits.patience_of(node)
         if leaving.is_spot(node):
             self.delay = min(self.delay, _SPOT_HOLD)
             self.patience = min(self.patience, _SPOT_HOLD - self.delay)
@@ -129,11 +133,19 @@ class Drain:
         unstoppable = leaving.is_unstoppable(node, now)
         self.is_overdue = retried_for >= self.patience
         self._patient = not (self.is_overdue or unstoppable)
+        self._waits_for_pods = retried_for < self._pod_patience and not unstoppable
         self._enforced = retried_for < rules.limits.max_hold and not unstoppable
 
         self._ahead, self._evicting_ahead, self._past_hold = self._other_drains()
         self.moving: set[Key] = set()  # the Pods that must go before the node can be excluded
+        self._siblings: set[Key] = set()  # those that must go before a Service's last one here
         self.finding = self._judge_node()
+        self._last_pods = self._find_last_pods()
+
+    @property
+    def first_pods(self) -> set[Key]:
+        """The Pods that others wait for, but only once their own eviction has been asked for."""
+        return self.moving | self._siblings
 
     @property
     def time_left(self) -> float:
@@ -200,8 +212,9 @@ class Drain:
         for name in self._rules.history.leaving - {self.node.name}:
             other, bit = snapshot.nodes[name], snapshot.index.bit(name)
             timers = leaving.timers_of(other, now)
-            held = leaving.can_wait(other, now) and not leaving.is_spot(other)
-            held &= timers.last_eviction - timers.started < self._rules.limits.max_hold
+            patience = self._rules.limits.patience_of(other)
+            held = leaving.can_wait(other, now) and patience >= self._pod_patience
+            held &= timers.last_eviction - timers.started < patience
             if not held or (not is_excluded(other), timers.started, name) < place:
                 ahead |= bit
                 evicting |= bit if now - timers.last_eviction < _STILL_EVICTING else 0
@@ -220,6 +233,8 @@ class Drain:
         returning = (out | rules.excluded_by(*Owner)) & ~going
         if is_excluded(node):  # two drains must not each wait for the other to end
             returning &= ~(out | rules.excluded_by(Owner.DRAIN))
+        elif self._bit & index.marked[Mark.AUTOSCALER_TAINT] and rules.lost_to_a_resync():
+            returning = 0  # none is put back until the Pods have left this node or its like
         finding = max(
             (self._judge_service(each, staying, returning) for each in self.services),
             key=lambda each: each.outlook,
@@ -253,13 +268,16 @@ class Drain:
         if settled:
             because = f"Service {key} has {counted(settled, 'other node')}"
             because += f", below its minimum of {minimum.nodes}"
-        alive = rules.served.selected(sets.group) & sets.index.alive
+        selected = rules.served.selected(sets.group)
+        alive = selected & sets.index.alive
         movable = sets.plan.local and self._is_known_to_move(served, self.node)
 
         if self._patient:
-            away = sets.backends.able(alive & returning)
+            # A node that is rebooting has no working endpoint, but its DaemonSet's Pod will work.
+            dead = selected & ~alive & (sets.backends.hosts.any_endpoint if sets.plan.local else -1)
+            away = (sets.backends.able(alive) | dead) & returning
             missing = rules.history.missing_pods(key, sets) if sets.plan.local else 0
-            expected = serving(others | away) + missing
+            expected = serving(others) + away.bit_count() + missing
             # Help that cannot reach the minimum is worth a wait only while there is no node at all.
             if expected > settled and (expected >= minimum.nodes or not settled):
                 if serving(others) > settled:
@@ -275,9 +293,7 @@ class Drain:
             return Finding(Outlook.BELOW_MINIMUM, because)
         if self._patient and movable and alive & ~self._bit:
             self.moving |= (pods := self._pods_here(served))
-            # A drain asks for all its evictions at once, but they reach us in any order.
-            just_begun = self._now - self.timers.started < self.delay
-            if just_begun or self.timers.asked.issuperset(map(str, pods)):
+            if self._are_being_evicted(pods):
                 because += " until its Pods move"
                 return Finding(Outlook.PODS_MUST_MOVE, because, f"Pod {min(pods)} to move")
         return Finding(Outlook.STAYS_IN, because)
@@ -295,17 +311,17 @@ class Drain:
             step = f"get {node_phrase(node.name)} healthy"
         return f"{node_phrase(node.name)} to return", step
 
-    @cached_property
-    def _last_pods(self) -> Mapping[Key, Wait]:
+    def _find_last_pods(self) -> Mapping[Key, Wait]:
         """The Pods here that would leave a Service with none, while a replacement is on its way."""
         snapshot, found = self._snapshot, {}
-        if self._patient and snapshot.index.available & ~self._bit:
+        if self._waits_for_pods and snapshot.index.available & ~self._bit:
             for key in sorted(snapshot.hosted[self.node.name], reverse=True):
                 if pod := self._last_pod(Served(key, snapshot.sets(key), [key])):
                     awaited, step = _replacement_for(key)
                     awaited += f", since Pod {pod} would be its last"
                     cost = f"every request to {key}"
-                    found[pod] = Wait(awaited, step, self._patience_left, cost)
+                    left = self.timers.started + self._pod_patience - self._now
+                    found[pod] = Wait(awaited, step, left, cost)
         return found
 
     def _last_pod(self, served: Served) -> Key | None:
@@ -323,8 +339,18 @@ class Drain:
             )
         ):
             return None
-        others_go_first = len(pods) > 1 or hosts != self._bit
-        return max(pods) if others_go_first or rules.history.missing_pods(key, sets) else None
+        *siblings, last = sorted(pods)
+        self._siblings.update(siblings)
+        if not self._are_being_evicted(siblings):
+            return None
+        history = rules.history
+        others_went = history.missing_pods(key, sets) or history.may_have_missed_a_drain(sets)
+        return last if siblings or hosts != self._bit or others_went else None
+
+    def _are_being_evicted(self, pods: Iterable[Key]) -> bool:
+        """A drain asks for all its evictions at once, but they reach us in any order."""
+        just_begun = self._now - self.timers.started < max(self.delay, _ONE_RETRY)
+        return just_begun or self.timers.asked.issuperset(map(str, pods))
 
     def _pods_here(self, served: Served) -> set[Key]:
         endpoints = served.sets.backends.by_node.get(self.node.name, ())

@@ -75,18 +75,15 @@ class ServingHistory(Observer):
 
     def missing_pods(self, key: Key, sets: Sets) -> int:
         """How many of a Service's Pods drains have taken that have no working replacement yet."""
-        if (before := self._before_drain.get(key)) and (missing := _missing(before, sets)):
-            return missing
-        if self._now() - self._began > 2 * self._max_hold:
-            return 0
-        # Drains restart nodeward too, so at first any Pod that is starting may be a replacement.
-        return len(
-            {
-                (name, each.pod)
-                for name, endpoints in sets.backends.by_node.items()
-                for each in endpoints
-                if each.tier is Tier.UNREADY and name not in self.leaving
-            }
+        before = self._before_drain.get(key)
+        return _missing(before, sets) if before else 0
+
+    def may_have_missed_a_drain(self, sets: Sets) -> bool:
+        """Drains restart nodeward too, so at first any unready Pod may be a replacement."""
+        return self._now() - self._began < 2 * self._max_hold and any(
+            each.tier is Tier.UNREADY and name not in self.leaving
+            for name, endpoints in sets.backends.by_node.items()
+            for each in endpoints
         )
 
     def note_drain(self, node: str) -> None:

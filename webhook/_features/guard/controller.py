@@ -31,6 +31,8 @@ _POLLS_A_SECOND = 20  # of nodes that are waiting, however many there are
 # drops all that have its taint. So the first is not excluded before the rest can have been seen.
 _AUTOSCALER_BATCH = 1.0
 _EXPIRY_IS_NEWS_FOR = 60.0
+_REBOOT_SHOWS_AFTER = 35.0  # the node controller waits at least 40 s for a kubelet
+_AUTOSCALER_RETRIES_FOR = 120.0
 
 
 @dataclass
@@ -41,7 +43,7 @@ class _Progress:
     expired: float | None = None  # the start of the drain whose limit has been reported
     needed_by: Key | None = None
     ended_override: str | None = None
-    back_since: float | None = None
+    put_off_since: float | None = None  # its return
 
 
 class ExclusionController(Controller[str]):
@@ -114,7 +116,7 @@ class ExclusionController(Controller[str]):
         self._report_expiry(node, state, progress)
         if names.LEAVING_SINCE not in node.annotations:
             start[names.LEAVING_SINCE] = format_micro_time(self._clock.unix())
-        if names.EXCLUDE_LABEL not in node.labels:
+        if names.EXCLUDE_LABEL not in node.labels and self._is_under_way(node, state):
             self.queue.poll_after(node.name, max(_POLL, len(self._progress) / _POLLS_A_SECOND))
             in_batch = self._clock.monotonic() - progress.seen < _AUTOSCALER_BATCH
             if not (in_batch and taints_among(node, [names.AUTOSCALER_TAINT])):
@@ -125,6 +127,14 @@ class ExclusionController(Controller[str]):
         if start:
             await self._write(node, node.excluded_by, start)
         return None
+
+    def _is_under_way(self, node: Node, state: DrainState) -> bool:
+        """A drain that has ended or stopped with its node in load balancers leaves it there."""
+        timers = leaving.timers_of(node, now := self._clock.unix())
+        if not node.alive:  # its Services cannot be judged while it reboots
+            was_kept_in = bool(self._progress_of(node).reported)
+            return not was_kept_in and now - timers.last_eviction < _REBOOT_SHOWS_AFTER
+        return self._leaves_at_once(node) or not state.limits.is_abandoned(timers, now)
 
     async def _set_label(
         self, drain: Drain, state: DrainState, annotations: Mapping[str, str]
@@ -181,6 +191,8 @@ class ExclusionController(Controller[str]):
         if name != node.name:
             progress.needed_by = None
             return False
+        if self._is_put_off(node, state, _AUTOSCALER_RETRIES_FOR):
+            return False
         if await self._write(node, None, {names.NEEDED_AT: self._clock.timestamp()}):
             note = f"Back in load balancers: Service {progress.needed_by} has no other serving node"
             self._record(node, EventReason.NODE_INCLUDED, note)
@@ -194,7 +206,7 @@ class ExclusionController(Controller[str]):
             was_drained = names.LEAVING_SINCE in ended
             if was_drained or override == progress.ended_override:
                 ended.append(names.ALLOW_DISRUPTION)
-        returns = owner is Owner.DRAIN and self._may_return(node, progress)
+        returns = owner is Owner.DRAIN and self._may_return(node)
         if not (ended or returns):
             if owner is not Owner.DRAIN:
                 self._forget(node.name)
@@ -204,19 +216,21 @@ class ExclusionController(Controller[str]):
                 why = "it is schedulable and healthy" if self._state else "the guard is off"
                 self._record(node, EventReason.NODE_INCLUDED, f"Back in load balancers: {why}")
 
-    def _may_return(self, node: Node, progress: _Progress) -> bool:
-        if self._state is None:
+    def _may_return(self, node: Node) -> bool:
+        if (state := self._state) is None:
             return True
-        if not is_healthy(node, self.snapshot.rules):
+        healthy = is_healthy(node, self.snapshot.rules)
+        return healthy and not self._is_put_off(node, state, state.limits.max_hold)
+
+    def _is_put_off(self, node: Node, state: DrainState, at_most: float) -> bool:
+        """A node's return starts a resync too, which must not drop a Service's last nodes."""
+        progress, now = self._progress_of(node), self._clock.monotonic()
+        if not state.rules.lost_to_a_resync():
+            progress.put_off_since = None
             return False
-        now = self._clock.monotonic()
-        progress.back_since = progress.back_since or now
-        # Its return starts a resync too.
-        patient = now - progress.back_since < self._state.limits.max_hold
-        if patient and self._state.rules.lost_to_a_resync():
-            self.queue.poll_after(node.name, _POLL)
-            return False
-        return True
+        progress.put_off_since = progress.put_off_since or now
+        self.queue.poll_after(node.name, _POLL)
+        return now - progress.put_off_since < at_most
 
     async def _write(
         self, node: Node, owner: Owner | None, annotations: Mapping[str, str | None]

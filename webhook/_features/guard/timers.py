@@ -66,7 +66,7 @@ class DrainTimers:
     def store(self, drain: Drain) -> asyncio.Task[KubeError | None] | None:
         """Note an eviction. If the Node should hear of it, returns the write, which they share."""
         name, timers = drain.node.name, drain.timers
-        asked = sorted(timers.asked.intersection(map(str, drain.moving)))[:_MAX_MOVING_PODS]
+        asked = sorted(timers.asked.intersection(map(str, drain.first_pods)))[:_MAX_MOVING_PODS]
         self._remembered[name] = timers = timers._replace(asked=frozenset(asked))
         if not self._is_news(drain, timers):
             return None
