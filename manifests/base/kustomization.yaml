@@ -1,3 +1,4 @@
+# nodeward without the guard, which ../default adds.
 # For Kubernetes 1.28 and later. On an older cluster, use the chart.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization

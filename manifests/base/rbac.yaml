@@ -105,6 +105,9 @@ rules: # RBAC cannot limit create to a name
     resources: [secrets]
     resourceNames: [nodeward-tls]
     verbs: [get, update]
+  - apiGroups: [""] # to remove hold Pods, also once the guard is off
+    resources: [pods]
+    verbs: [list, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -49,7 +49,10 @@ enforce:
 # Takes a node that is being drained out of load balancers, and holds its evictions meanwhile.
 # See docs/drains.md.
 guard:
-  enabled: false
+  enabled: true
+  # From Kubernetes 1.30, an admission policy lets nodeward create hold Pods only, and only with its
+  # own image. Set to false if a webhook rewrites the images of new Pods.
+  pinHoldPodImage: true
   trafficDelay: "" # how long your load balancers need to drop a node; 2m for an AWS NLB, else 30s
   maxHold: 10m # how long a drain may wait for other nodes to take over
   # Replaces a Service's last Pod before evicting it, and gives new Pods a preStop sleep. It needs

@@ -5,7 +5,6 @@ hashScope: members
 loadBalancerInterval: 1m
 
 guard:
-  enabled: true
   trafficDelay: 2m # must cover the deregistration of a target
   maxHold: 10m # with the delay, under the 15 minutes after which a node group's update fails
 

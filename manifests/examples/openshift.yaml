@@ -4,9 +4,6 @@
 hashScope: members
 loadBalancerInterval: 1m
 
-guard:
-  enabled: true
-
 # This needs monitoring for user-defined projects to be turned on.
 prometheus:
   enabled: true

@@ -123,6 +123,26 @@ def test_doctor_names_each_way_of_being_broken(cluster, monkeypatch, tmp_path):
     assert re.search(r"hashes +Warning +right on 1 Service for now", doctor(cluster).stdout)
 
 
+def test_doctor_says_when_the_guard_is_off_or_incomplete(cluster):
+    def guard():
+        result = doctor(cluster, "-o", "json")
+        [check] = (each for each in json.loads(result.stdout)["checks"] if each["name"] == "guard")
+        assert result.code == 0
+        return check["status"], check["detail"]
+
+    cluster.shared()
+    assert guard() == (
+        "Warning",
+        "it is off, so a drain does not wait for traffic to leave its node",
+    )
+    cluster.serve("--guard-drains")
+    assert guard() == ("OK", "it is on")
+    patch = {"webhooks": [{"name": "hold-pods.nodeward.io", "$patch": "delete"}]}
+    cluster.api.call("PATCH", VALIDATING, patch, {"Content-Type": STRATEGIC_PATCH})
+    status, detail = guard()
+    assert (status, detail.endswith("hold-pods.nodeward.io is missing")) == ("Warning", True)
+
+
 def test_doctor_looks_behind_a_service(cluster, monkeypatch):
     """As in a cluster, where the webhooks name a Service and the certificate is in a Secret."""
     monkeypatch.setattr(doctor_checks, "_RENEWAL_TIMEOUT", 0.25)

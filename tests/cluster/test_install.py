@@ -26,6 +26,7 @@ from webhook._sandbox.programs import control_plane_programs
 from webhook._sandbox.sample import DNS_ENDPOINT_CRD
 
 BASE = str(ROOT / "manifests/base")
+DEFAULT = str(ROOT / "manifests/default")
 FIRST_RELEASE = ROOT / "tests/cluster/nodeward-0.1.0.tgz"  # from `helm package`
 DEPLOYMENT = f"/apis/apps/v1/namespaces/{SYSTEM}/deployments/nodeward"
 
@@ -78,7 +79,7 @@ def helm(cluster, *arguments):
 
 def install(cluster, how):
     if how == "kustomize":
-        assert cluster.kubectl("apply", "-k", BASE).stderr == ""
+        assert cluster.kubectl("apply", "-k", DEFAULT).stderr == ""
     else:
         cluster.kubectl("apply", "-f", f"{BASE}/namespace.yaml")
         helm(
@@ -87,12 +88,13 @@ def install(cluster, how):
             "nodeward",
             CHART,
             "--set=enforce.enabled=true,joinGate.enabled=true,dns.domains={example.com}",
+            "--set=guard.enabled=false",  # so that enforcement denies a cordon
         )
 
 
 def remove(cluster, how):
     if how == "kustomize":
-        cluster.kubectl("delete", "-k", BASE, "--wait=false")
+        cluster.kubectl("delete", "-k", DEFAULT, "--wait=false")
     else:
         helm(cluster, "uninstall", "nodeward")
 
@@ -218,7 +220,7 @@ def test_helm_upgrades_from_the_first_release_and_rolls_back(cluster):
     with_alerts = ("--reuse-values", "--set=prometheus.enabled=true,grafana.enabled=true")
     helm(cluster, "upgrade", "nodeward", CHART, *with_alerts, "--set=guard.enabled=true")
     assert set(state()[1]) - set(arguments) == {"--guard-drains"}
-    assert state()[2] == trust | {"evictions.nodeward.io": None}
+    assert state()[2] == trust | {"evictions.nodeward.io": None, "hold-pods.nodeward.io": None}
     inject()
 
     helm(cluster, "rollback", "nodeward", "1")

@@ -40,11 +40,7 @@ def deploy(cluster):
     items = [item for name, each in ORDINARY.items() for item in _manifests(name, each)]
     manifest = {"apiVersion": "v1", "kind": "List", "items": items}
     cluster.kubectl("apply", "--filename=-", input=json.dumps(manifest))
-    for number, name in enumerate(TITLES, 1):
-        if name not in STATIC:  # what a cloud's controller would do
-            status = {"status": {"loadBalancer": {"ingress": [{"ip": f"203.0.113.{number}"}]}}}
-            patch = ["--subresource=status", "--type=merge", f"--patch={json.dumps(status)}"]
-            cluster.kubectl("patch", f"service/{name}", f"--namespace={shop.NAMESPACE}", *patch)
+    shop.give_addresses(cluster, ORDINARY.keys() - STATIC)
 
 
 def restart(cluster):

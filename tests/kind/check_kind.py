@@ -16,6 +16,9 @@ from threading import Event
 
 import pytest
 
+from tests.drain_bench.__main__ import CUT_OFF, TAIL, cut_off
+from tests.drain_bench.balancer import load_balancer
+from tests.drain_bench.traffic import steady_requests
 from tests.kind import shop
 from tests.support.kind import (
     CHECKOUT,
@@ -27,16 +30,21 @@ from tests.support.kind import (
     kind_cluster,
     run,
 )
-from tests.support.objects import EXCLUDE, HASH, service
+from tests.support.objects import EXCLUDE, HASH, excluded_by, service
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(900)  # The first test also waits for the image and the cluster.
 
-RELEASE_0_1_0 = "d1e1f0b"
+COMMITS = {"0.1.0": "d1e1f0b", "0.2.0": "a8ab5ab"}
 LEAVING_SINCE = "nodeward.io/leaving-since"
 DELAY = 8
-GUARD = ("guard.enabled=true", f"guard.trafficDelay={DELAY}s")
+GUARD = (f"guard.trafficDelay={DELAY}s",)
+ON_THE_CONTROL_PLANE = (
+    r"nodeSelector.node-role\.kubernetes\.io/control-plane=",
+    "tolerations[0].key=node-role.kubernetes.io/control-plane",
+    "tolerations[0].operator=Exists",
+)
 
 
 @pytest.fixture(scope="module")
@@ -67,30 +75,27 @@ def bare(kind):
 
 @pytest.fixture
 def guarded(kind):
-    """The cluster with nodeward installed by Helm, and the guard on."""
+    """The cluster with nodeward installed by Helm."""
     kind.install(*GUARD)
     return kind
 
 
-@pytest.fixture
-def previous(kind, tmp_path):
-    """Release 0.1.0, built from this repository's history and loaded into the cluster."""
-    archive = tmp_path / "source.tar"
-    if run(
-        "git", "archive", f"--output={archive}", RELEASE_0_1_0, cwd=ROOT, check=False
-    ).returncode:
-        pytest.fail(f"commit {RELEASE_0_1_0} is not in this clone: run `git fetch --unshallow`")
-    run("tar", "-xf", archive, cwd=tmp_path)
-    release = Release(tmp_path / "manifests/chart", "kind-0.1.0")
-    build(release, tmp_path)
+def earlier_release(kind, version, folder):
+    """Built from this repository's history, and loaded into the cluster."""
+    archive, commit = folder / "source.tar", COMMITS[version]
+    if run("git", "archive", f"--output={archive}", commit, cwd=ROOT, check=False).returncode:
+        pytest.fail(f"commit {commit} is not in this clone: run `git fetch --unshallow`")
+    run("tar", "-xf", archive, cwd=folder)
+    release = Release(folder / "manifests/chart", f"kind-{version}")
+    build(release, folder)
     kind.load(release)
     return release
 
 
 def marks(kind, node):
-    """The value of a node's exclude label, and whether it is recorded as leaving."""
-    metadata = kind.get("node", node)["metadata"]
-    return metadata["labels"].get(EXCLUDE), LEAVING_SINCE in metadata["annotations"]
+    """Who has excluded a node, and whether it is recorded as leaving."""
+    stored = kind.get("node", node)
+    return excluded_by(stored), LEAVING_SINCE in stored["metadata"]["annotations"]
 
 
 def wait_for_marks(kind, node, expected):
@@ -115,8 +120,9 @@ def evictable_pods(kind):
 
 def assert_nothing_is_left(kind):
     kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations,crds,clusterroles"
+    kinds += ",validatingadmissionpolicies,validatingadmissionpolicybindings"
     assert "nodeward" not in kind.kubectl("get", kinds, "--output=name").stdout
-    kept = kind.kubectl("get", "leases,secrets,configmaps", "-n", NAMESPACE, "--output=name")
+    kept = kind.kubectl("get", "pods,leases,secrets,configmaps", "-n", NAMESPACE, "--output=name")
     assert "nodeward" not in kept.stdout
     assert not any(hashes(kind))
     assert {marks(kind, node) for node in kind.workers} == {(None, False)}
@@ -157,9 +163,12 @@ def steady_writes(kind):
         writing.result()
 
 
-def test_the_kustomize_base_passes_the_e2e_tests(bare, tmp_path):
-    shutil.copytree(ROOT / "manifests/base", tmp_path / "base")
-    overlay = {"resources": ["base"], "images": [{"name": "nodeward", "newTag": CHECKOUT.tag}]}
+def test_the_default_overlay_passes_the_e2e_tests(bare, tmp_path):
+    shutil.copytree(ROOT / "manifests", tmp_path / "manifests")
+    overlay = {
+        "resources": ["manifests/default"],
+        "images": [{"name": "nodeward", "newTag": CHECKOUT.tag}],
+    }
     (tmp_path / "kustomization.yaml").write_text(dumps(overlay))
     bare.kubectl("apply", "--kustomize", tmp_path)
     try:
@@ -172,10 +181,14 @@ def test_the_kustomize_base_passes_the_e2e_tests(bare, tmp_path):
     assert_nothing_is_left(bare)
 
 
-def test_an_upgrade_from_0_1_0_and_a_rollback_fail_no_write(bare, previous):
+def test_an_upgrade_from_0_1_0_and_a_rollback_fail_no_write(bare, tmp_path):
+    previous = earlier_release(bare, "0.1.0", tmp_path)
+
     def assert_running(release, *, guard):
-        assert {pod["spec"]["containers"][0]["image"] for pod in bare.pods()} == {release.image}
-        restarts = [pod["status"]["containerStatuses"][0]["restartCount"] for pod in bare.pods()]
+        assert {pod["spec"]["containers"][0]["image"] for pod in bare.replicas()} == {release.image}
+        restarts = [
+            pod["status"]["containerStatuses"][0]["restartCount"] for pod in bare.replicas()
+        ]
         assert restarts == [0, 0]
         assert ("pods/eviction" in dumps(bare.get("validatingwebhookconfigurations"))) == guard
         # Only a leader at work brings a verdict up to date.
@@ -244,14 +257,78 @@ def test_a_drain_waits_until_its_node_has_been_excluded_for_the_delay(guarded):
         said, _ = drain.communicate()
 
     assert drain.returncode == 0, said
-    assert label == "nodeward-drain"
+    assert label == "drain"
     assert waited >= DELAY
     assert re.search(r"will retry after 5s.*nodeward", said), said
     assert node not in evictable_pods(guarded).values()
-    assert marks(guarded, node) == ("nodeward-drain", True)
+    assert marks(guarded, node) == ("drain", True)
 
     guarded.kubectl("uncordon", node)
     wait_for_marks(guarded, node, (None, False))
+
+
+def test_a_rolling_drain_of_nodes_with_only_daemonsets_loses_no_request(kind):
+    def scale(replicas):
+        kind.kubectl(
+            "scale", "deployments", "--all", "-n", shop.NAMESPACE, f"--replicas={replicas}"
+        )
+
+    ingress = "local-daemonset"
+    kind.install(*GUARD, *ON_THE_CONTROL_PLANE)
+    scale(0)
+    try:
+        eventually(lambda: len(kind.pods(shop.NAMESPACE)), len(kind.workers), timeout=PATIENCE)
+        with load_balancer(kind, [ingress]) as balancer:
+            eventually(balancer.nodes_in_use, {ingress: len(kind.workers)}, timeout=PATIENCE)
+            with steady_requests(balancer.ports) as requests:
+                for node in kind.workers:
+                    said = kind.kubectl(*drain_arguments(node)).stdout
+                    evicted = re.findall(r"pod/(.*)-\d+ evicted", said)
+                    assert (evicted, said.count(" evicted")) == ([f"nodeward-hold-{node}"], 1)
+                    with cut_off(node):
+                        time.sleep(CUT_OFF)
+                    kind.kubectl("uncordon", node)
+                time.sleep(TAIL)
+    finally:
+        scale(shop.REPLICAS)
+    lost = [each for each in requests if each.failure]
+    print(f"lost {len(lost)} of {len(requests)} requests")
+    assert requests
+    assert lost == []
+    assert kind.hold_pods() == []
+    assert {marks(kind, node) for node in kind.workers} == {(None, False)}
+
+
+def test_a_hold_pod_completes_and_goes_at_the_uncordon(guarded):
+    node = guarded.workers[0]
+    guarded.kubectl("cordon", node)
+    eventually(lambda: [pod["status"]["phase"] for pod in guarded.hold_pods()], ["Succeeded"])
+    assert marks(guarded, node) == (None, False)
+    guarded.kubectl("uncordon", node)
+    eventually(guarded.hold_pods, [])
+
+
+def test_an_upgrade_from_0_2_0_in_the_middle_of_a_drain_leaves_nothing_excluded(bare, tmp_path):
+    values = ("guard.trafficDelay=40s", *ON_THE_CONTROL_PLANE)  # longer than the rollout takes
+    bare.install(*values, "guard.enabled=true", release=earlier_release(bare, "0.2.0", tmp_path))
+    node = max(evictable_pods(bare).values())
+
+    def label(name):
+        return bare.get("node", name)["metadata"]["labels"].get(EXCLUDE)
+
+    with bare.kubectl_in_background(*drain_arguments(node)) as drain:
+        eventually(lambda: label(node), "nodeward-drain", timeout=PATIENCE)
+        bare.install(*values)
+        eventually(lambda: (label(node), marks(bare, node)), ("true", ("drain", True)))
+        assert drain.poll() is None, "the drain ended before the upgrade did"
+        said, _ = drain.communicate()
+    assert drain.returncode == 0, said
+    assert node not in evictable_pods(bare).values()
+
+    bare.kubectl("uncordon", node)
+    wait_for_marks(bare, node, (None, False))
+    assert [label(each) for each in bare.workers] == [None] * 3
+    assert bare.hold_pods() == []
 
 
 def test_the_node_of_the_leader_drains_and_the_next_leader_brings_it_back(guarded):
@@ -260,7 +337,7 @@ def test_the_node_of_the_leader_drains_and_the_next_leader_brings_it_back(guarde
     assert re.search(r"will retry after 5s.*nodeward", said), said
     guarded.wait_for_nodeward()
     assert guarded.leader()["spec"]["nodeName"] != node
-    assert marks(guarded, node) == ("nodeward-drain", True)
+    assert marks(guarded, node) == ("drain", True)
 
     guarded.kubectl("uncordon", node)
     wait_for_marks(guarded, node, (None, False))
@@ -269,10 +346,10 @@ def test_the_node_of_the_leader_drains_and_the_next_leader_brings_it_back(guarde
 def test_nodeward_uninstall_follows_helm_uninstall_at_once_even_in_a_drain(guarded):
     node = min(evictable_pods(guarded).values())
     with guarded.kubectl_in_background(*drain_arguments(node)):
-        wait_for_marks(guarded, node, ("nodeward-drain", True))
+        wait_for_marks(guarded, node, ("drain", True))
 
     guarded.helm("uninstall", "nodeward")
     guarded.nodeward("uninstall")
     # A replica that was still stopping must not put anything back.
-    eventually(guarded.pods, [], timeout=PATIENCE)
+    eventually(guarded.replicas, [], timeout=PATIENCE)
     assert_nothing_is_left(guarded)

@@ -25,6 +25,14 @@ def deploy(cluster):
             items.append(budget_of(name))
     manifest = {"apiVersion": "v1", "kind": "List", "items": items}
     cluster.kubectl("apply", "--filename=-", input=json.dumps(manifest))
+    give_addresses(cluster, SERVICES)
+
+
+def give_addresses(cluster, names):
+    """What a cloud's controller would do. No request is sent to the address."""
+    status = {"status": {"loadBalancer": {"ingress": [{"ip": "203.0.113.1"}]}}}
+    patch = ["--subresource=status", "--type=merge", f"--patch={json.dumps(status)}"]
+    cluster.kubectl("patch", "services", *names, f"--namespace={NAMESPACE}", *patch)
 
 
 def wait_until_ready(cluster):

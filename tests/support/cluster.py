@@ -148,6 +148,7 @@ class Cluster:
             ):
                 self.discard(resource.path(namespace))
         self.discard(resources.DNS_ENDPOINTS.path(SYSTEM))
+        self.discard(resources.PODS.path(SYSTEM) + "?gracePeriodSeconds=0")
         self.discard(resources.NODE_ELIGIBILITIES.path())
         assert not crashes, crashes[0]["traceback"]
 

@@ -29,6 +29,12 @@ _MANIFESTS = [
     ("components/dns/rbac", "dns-rbac", "--set=dns.domains={example.com}"),
     ("components/grafana/dashboard", "grafana", "--set=grafana.enabled=true"),
     ("components/guard/rbac", "guard-rbac", "--set=guard.enabled=true"),
+    ("components/guard/hold-pod", "hold-pod", "--set=guard.enabled=true"),
+    (
+        "components/hold-pod-policy/policy",
+        "hold-pod-policy",
+        "--set=guard.enabled=true,guard.pinHoldPodImage=false",  # an overlay names the image
+    ),
     ("components/health-port/rbac", "health-port-rbac", "--set=guard.healthCheckNodePort=30056"),
     ("components/protect-pods/rbac", "protect-pods-rbac", "--set=guard.protectPods=true"),
 ]
@@ -45,7 +51,7 @@ webhooks:
 
 def generated():
     manifests = {target: _render(*source) for target, *source in _MANIFESTS}
-    manifests["components/guard/webhook"] = _hook_patch("Validating", "evictions")
+    manifests["components/guard/webhook"] = _hook_patch("Validating", "evictions", "hold-pods")
     manifests["components/protect-pods/webhook"] = _hook_patch("Mutating", "pods")
     files = {ROOT / "docs/flags.md": _flags()}
     for target, text in manifests.items():
@@ -59,16 +65,19 @@ def without_helm_labels(text):
 
 
 def _render(template, *flags):
+    flags = ("--set=guard.enabled=false", *flags)  # the base has no guard
     text = without_helm_labels(helm_template(f"--show-only=templates/{template}.yaml", *flags))
     text = re.sub(r"(?m)^# Source: .*\n", "", text).removeprefix("---\n")
     return re.sub(r"\n+---", "\n---", text).rstrip()
 
 
-def _hook_patch(phase, name):
-    """A strategic merge patch that adds the one hook which a component needs."""
+def _hook_patch(phase, *names):
+    """A strategic merge patch that adds the hooks which a component needs."""
     text = _render("webhooks", "--set=guard.enabled=true,guard.protectPods=true")
-    hook = re.search(rf"(?m)^  - name: {name}\.nodeward\.io(\n    .*)+", text)
-    return _HOOK_PATCH.format(phase) + hook[0]
+    hooks = (
+        re.search(rf"(?m)^  - name: {name}\.nodeward\.io.*(\n    .*)+", text) for name in names
+    )
+    return _HOOK_PATCH.format(phase) + "\n".join(hook[0] for hook in hooks)
 
 
 def _flags():

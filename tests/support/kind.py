@@ -64,7 +64,7 @@ def build(release, source):
 
 @contextlib.contextmanager
 def kind_cluster():
-    """A new cluster whose workers have this checkout's image. Your kubeconfig is not touched."""
+    """A new cluster whose nodes have this checkout's image. Your kubeconfig is not touched."""
     build(CHECKOUT, ROOT)
     with tempfile.TemporaryDirectory(prefix="nodeward-kind-") as folder:
         cluster = KindCluster(Path(folder))
@@ -118,7 +118,7 @@ class KindCluster:
         return json.loads(self.kubectl("get", *what, "--output=json").stdout)
 
     def load(self, release):
-        self.kind("load", "docker-image", release.image, f"--nodes={','.join(self.workers)}")
+        self.kind("load", "docker-image", release.image)
 
     def install(self, *values, release=CHECKOUT):
         """Install or upgrade with Helm. A value that is not given returns to its default."""
@@ -136,14 +136,20 @@ class KindCluster:
         self.kubectl("rollout", "status", "-n", namespace, workload, f"--timeout={PATIENCE}s")
         eventually(lambda: self._terminating(namespace), [], timeout=PATIENCE)
 
-    def pods(self, namespace=NAMESPACE):
-        return self.get("pods", f"--namespace={namespace}")["items"]
+    def pods(self, namespace, *flags):
+        return self.get("pods", f"--namespace={namespace}", *flags)["items"]
+
+    def replicas(self):
+        return self.pods(NAMESPACE, "--selector=app.kubernetes.io/name=nodeward")
+
+    def hold_pods(self):
+        return self.pods(NAMESPACE, "--selector=app.kubernetes.io/name=nodeward-hold")
 
     def leader(self):
         """The Pod that holds the Lease, if any does."""
         leases = self.get("leases", f"--namespace={NAMESPACE}")["items"]
         holders = [lease["spec"].get("holderIdentity") or "" for lease in leases]
-        for pod in self.pods():
+        for pod in self.replicas():
             if any(holder.startswith(pod["metadata"]["name"]) for holder in holders):
                 return pod
         return None

@@ -23,6 +23,7 @@ from tests.support.tools import (
 from webhook.cli._main import COMMANDS
 from webhook.cli._serve import serve
 
+UNPINNED = "--set=guard.pinHoldPodImage=false"  # kustomize cannot put an image into a policy
 EVERYTHING = (
     "--set=certificates.mode=cert-manager,dns.domains={a.io},grafana.enabled=true,"
     "guard.enabled=true,networkPolicy.enabled=true,prometheus.enabled=true,"
@@ -77,7 +78,7 @@ def test_the_chart_offers_the_providers_that_serve_takes():
 def test_serve_takes_the_flags_of_each_platform(example):
     file = ROOT / "manifests/examples" / example
     guard = yaml.safe_load(file.read_text()).get("guard", {})
-    assert parsed(rendered(f"--values={file}"))["guard_drains"] == guard.get("enabled", False)
+    assert parsed(rendered(f"--values={file}"))["guard_drains"] == guard.get("enabled", True)
 
 
 def test_values_become_flags_that_serve_takes(tmp_path):
@@ -125,21 +126,36 @@ def test_values_become_flags_that_serve_takes(tmp_path):
 
 
 def by_name(text):
-    return {
-        (m["kind"], m["metadata"]["name"]): m
-        for m in yaml.safe_load_all(without_helm_labels(text))
-        if m["kind"] != "Namespace"
-    }
+    manifests = [
+        m for m in yaml.safe_load_all(without_helm_labels(text)) if m["kind"] != "Namespace"
+    ]
+    for each in manifests:
+        # kustomize takes these kinds to be namespaced. The API server drops the field.
+        if each["kind"].startswith("ValidatingAdmissionPolicy"):
+            each["metadata"].pop("namespace", None)
+    return {(m["kind"], m["metadata"]["name"]): m for m in manifests}
 
 
 def test_the_cert_manager_component_does_what_the_chart_does(tmp_path):
-    from_chart = helm_template("--set=certificates.mode=cert-manager")
+    from_chart = helm_template("--set=certificates.mode=cert-manager,guard.enabled=false")
     assert by_name(kustomize_build(tmp_path, "cert-manager")) == by_name(from_chart)
     assert "secrets" not in from_chart
 
 
+def test_the_default_overlay_does_what_the_chart_does():
+    built = output_of(tool("kustomize"), "build", ROOT / "manifests/default")
+    assert by_name(built) == by_name(helm_template(UNPINNED))
+    assert "--guard-drains" in built
+
+
+def test_an_overlays_image_reaches_the_hold_pod(tmp_path):
+    built = kustomize_build(tmp_path, "guard", images=[{"name": "nodeward", "newName": "a.io/b"}])
+    spec = by_name(built)["PodTemplate", "nodeward-hold"]["template"]["spec"]
+    assert spec["containers"][0]["image"].startswith("a.io/b:")
+
+
 def test_the_guard_component_does_what_the_chart_does(tmp_path):
-    guarded = by_name(helm_template("--set=guard.enabled=true"))
+    guarded = by_name(helm_template(version="1.28.0"))
     assert by_name(kustomize_build(tmp_path, "guard")) == guarded
     hook = guarded["ValidatingWebhookConfiguration", "nodeward"]["webhooks"][0]
     assert (hook["name"], hook["clientConfig"]["service"]["path"]) == (
@@ -162,7 +178,10 @@ def test_the_guard_component_does_what_the_chart_does(tmp_path):
 def test_a_kustomize_namespace_reaches_every_place_that_names_it(tmp_path):
     text = kustomize_build(tmp_path, *COMPONENTS, namespace="edge")
     assert "nodeward-system" not in text
-    built, from_chart = by_name(text), by_name(helm_template(EVERYTHING, namespace="edge"))
+    built, from_chart = (
+        by_name(text),
+        by_name(helm_template(EVERYTHING, UNPINNED, namespace="edge")),
+    )
     # The flags come in another order, and the dns component leaves its own to the overlay.
     del built["Deployment", "nodeward"], from_chart["Deployment", "nodeward"]
     assert built == from_chart
@@ -180,7 +199,7 @@ def test_guard_provider_and_dns_values_become_flags():
         "dns.srv=false": "--no-dns-srv",
         "dns.keepCordonedNodes=true": "--node-dns-keep-cordoned",
     }
-    plain, changed = rendered(), rendered(f"--set={','.join(flags)}")
+    plain, changed = rendered("--set=guard.enabled=false"), rendered(f"--set={','.join(flags)}")
     before, after = (set(pod(each)["containers"][0]["args"]) for each in (plain, changed))
     assert after - before == set(flags.values())
     before_parsed, after_parsed = parsed(plain), parsed(changed)
@@ -245,7 +264,7 @@ def test_your_own_certificates_and_client_ca_are_mounted():
     )
     mounts = {mount["name"]: mount["mountPath"] for mount in spec["containers"][0]["volumeMounts"]}
     assert list(mounts) == [volume["name"] for volume in spec["volumes"]]
-    assert spec["containers"][0]["args"][-2:] == [
+    assert spec["containers"][0]["args"][-3:-1] == [
         f"--cert-dir={mounts['tls']}",
         f"--client-ca-file={mounts['client-ca']}/ca.crt",
     ]
@@ -259,7 +278,9 @@ def test_every_webhook_fails_open_and_skips_our_namespace(version):
         assert annotations == {"admissions.enforcer/disabled": "true"}
         for hook in manifests[f"{phase}WebhookConfiguration"]["webhooks"]:
             assert (hook["failurePolicy"], hook["timeoutSeconds"]) == ("Ignore", 2)
-            assert hook["namespaceSelector"]["matchExpressions"][0]["values"] == ["edge"]
+            ours = hook["namespaceSelector"]["matchExpressions"][0]
+            operator = "In" if hook["name"] == "hold-pods.nodeward.io" else "NotIn"
+            assert (ours["operator"], ours["values"]) == (operator, ["edge"])
             assert "caBundle" not in hook["clientConfig"]
         assert ("matchConditions" in str(manifests[f"{phase}WebhookConfiguration"])) == (
             "28" in version

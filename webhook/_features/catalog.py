@@ -5,6 +5,7 @@ from webhook._features.declaration import Feature
 from webhook._features.dns.feature import Dns
 from webhook._features.events import Events
 from webhook._features.guard.feature import DrainGuard
+from webhook._features.guard.hold_pods import HoldPods
 from webhook._features.hash import Hash
 from webhook._features.health_port import HealthPort
 from webhook._features.ingress import StaleIngress
@@ -18,6 +19,7 @@ from webhook._features.warnings import Warnings
 FEATURES: tuple[type[Feature], ...] = (
     DrainGuard,
     Enforcement,  # before the warnings, which take a change that reaches them to be admitted
+    HoldPods,  # after enforcement, so that a cordon which that denies gets no Pod
     Warnings,
     Hash,
     StaleIngress,

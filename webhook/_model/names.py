@@ -5,6 +5,7 @@ NAME = "nodeward"
 NAMESPACE = "nodeward-system"
 TLS_SECRET = "nodeward-tls"
 RESERVATIONS_CONFIG_MAP = "nodeward-reservations"
+HOLD_POD = "nodeward-hold"  # the PodTemplate, and the start of each hold Pod's name
 DRY_RUN_LEASE = "nodeward-dry-run"
 PROBE_FIELD_MANAGER = "nodeward-probe"
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"

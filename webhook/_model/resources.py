@@ -38,6 +38,7 @@ def _resource(api_version: str, kind: str, *others: str, custom: bool = False) -
 NODES = _resource("v1", "Node")
 SERVICES = _resource("v1", "Service")
 PODS = _resource("v1", "Pod")
+POD_TEMPLATES = _resource("v1", "PodTemplate")
 SECRETS = _resource("v1", "Secret")
 CONFIG_MAPS = _resource("v1", "ConfigMap")
 NAMESPACES = _resource("v1", "Namespace")
@@ -74,9 +75,13 @@ CILIUM_BGP_PEERING_POLICIES = Resource(
 CILIUM_L2_POLICIES = Resource(
     "cilium.io/v2alpha1", "CiliumL2AnnouncementPolicy", "ciliuml2announcementpolicies", custom=True
 )
+_ADMISSION = "admissionregistration.k8s.io/v1"
 WEBHOOK_CONFIGURATIONS = tuple(
-    _resource("admissionregistration.k8s.io/v1", f"{phase}WebhookConfiguration")
-    for phase in ("Mutating", "Validating")
+    _resource(_ADMISSION, f"{phase}WebhookConfiguration") for phase in ("Mutating", "Validating")
+)
+ADMISSION_POLICIES = (
+    Resource(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies"),
+    _resource(_ADMISSION, "ValidatingAdmissionPolicyBinding"),
 )
 RBAC = tuple(
     _resource("rbac.authorization.k8s.io/v1", kind)

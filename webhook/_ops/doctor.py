@@ -20,7 +20,7 @@ from webhook._model import names
 from webhook._model.objects import Node, Owner
 from webhook._ops import doctor_checks as health
 from webhook._ops.doctor_checks import Check, Status, unknown
-from webhook._ops.doctor_features import check_health_port, check_protect_pods
+from webhook._ops.doctor_features import check_guard, check_health_port, check_protect_pods
 from webhook._ops.install import require_namespace
 from webhook._rules.leaving import DrainPhase, record_of
 from webhook._rules.overrides import allows_disruption, describe_override
@@ -129,6 +129,8 @@ async def examine(client: Client, clock: Clock, namespace: str | None) -> Report
     checks["called"] = health.check_called(calls, causes=checks)
     checks["leader"] = leader
     checks["hashes"] = hashes or health.check_hashes(snapshot, leader, namespace)
+    if published and not registered:
+        checks["guard"] = check_guard(published, health.bundles(registrations))
     if not hashes and (port := check_health_port(snapshot, leader, namespace)):
         checks["health-port"] = port
     if published and published.protect_pods and not registered:

@@ -1,4 +1,4 @@
-"""The checks of `nodeward doctor` for the health port and `--protect-pods`."""
+"""The checks of `nodeward doctor` for the guard, the health port and `--protect-pods`."""
 
 from collections.abc import Collection
 
@@ -12,6 +12,24 @@ from webhook._kube.published import Published
 from webhook._model.objects import Key
 from webhook._ops.doctor_checks import APPLY_AGAIN, Check, Status, Webhook, logs_command, unknown
 from webhook._rules.text import counted, first_few
+
+_HOLD_PODS_WEBHOOK = "hold-pods.nodeward.io"
+
+
+def check_guard(published: Published, webhooks: Collection[Webhook]) -> Check:
+    if not published.guard_drains:
+        return Check(
+            Status.WARNING,
+            "it is off, so a drain does not wait for traffic to leave its node",
+            "Turn it on: the chart's guard.enabled, kustomize's manifests/default, or"
+            " --guard-drains on both `register` and `serve`.",
+        )
+    if published.dry_run:
+        return Check(Status.WARNING, "it holds nothing under --dry-run")
+    if all(each.name != _HOLD_PODS_WEBHOOK for each in webhooks):
+        detail = f"a drain with nothing to evict does not wait: {_HOLD_PODS_WEBHOOK} is missing"
+        return Check(Status.WARNING, detail, APPLY_AGAIN)
+    return Check(Status.OK, "it is on")
 
 
 def check_health_port(snapshot: Snapshot, leader: Check, namespace: str) -> Check | None:

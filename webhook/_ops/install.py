@@ -33,17 +33,21 @@ _FILES = (
     "base/crd.yaml",
     "base/webhooks.yaml",
 )
+_GUARD_FILES = ("components/hold-pod-policy/policy.yaml", "components/guard/hold-pod.yaml")
 _KINDS = {
     resource.kind: resource
     for resource in (
         resources.NAMESPACES,
         resources.SERVICE_ACCOUNTS,
         resources.CRDS,
+        resources.POD_TEMPLATES,
+        *resources.ADMISSION_POLICIES,
         *resources.RBAC,
         *resources.WEBHOOK_CONFIGURATIONS,
     )
 }
 _MATCH_CONDITIONS_SINCE = (1, 28)
+_ADMISSION_POLICIES_SINCE = (1, 30)
 _LEASES = (names.NAME, names.DRY_RUN_LEASE)
 
 
@@ -58,6 +62,10 @@ async def register(
 ) -> None:
     release = await server_version(client)
     for resource, manifest in shipped(namespace, guard=guard, protect_pods=protect_pods):
+        if resource in resources.ADMISSION_POLICIES and release < _ADMISSION_POLICIES_SINCE:
+            continue
+        if resource is resources.POD_TEMPLATES:  # a server outside the cluster has no image
+            manifest["template"]["spec"]["containers"][0]["imagePullPolicy"] = "Never"
         metadata = manifest["metadata"]
         path = resource.path(metadata.get("namespace", ""), metadata["name"])
         if resource is resources.NAMESPACES:
@@ -88,7 +96,8 @@ def shipped(
     """What `register` applies, in order."""
     components = ["guard"] * guard + ["protect-pods"] * protect_pods
     patches = [_read(f"components/{each}/webhook.yaml", namespace)[0] for each in components]
-    for name in (*_FILES, *(f"components/{each}/rbac.yaml" for each in components)):
+    rights = [f"components/{each}/rbac.yaml" for each in components]
+    for name in (*_FILES, *_GUARD_FILES * guard, *rights):
         for manifest in _read(name, namespace):
             for patch in patches:
                 if manifest["kind"] == patch["kind"]:
@@ -124,7 +133,11 @@ async def uninstall(cleaner: Cleaner, clock: Clock) -> None:
     for lease in _LEASES:
         await cleaner.delete(resources.LEASES, Key(namespace, lease))
     for resource, manifest in shipped(namespace, guard=True, protect_pods=True):
-        if resource in (resources.SERVICE_ACCOUNTS, *resources.RBAC):
+        if resource not in (
+            resources.NAMESPACES,
+            resources.CRDS,
+            *resources.WEBHOOK_CONFIGURATIONS,
+        ):
             key = Key(manifest["metadata"].get("namespace", ""), manifest["metadata"]["name"])
             await cleaner.delete(resource, key, only_if_ours=True)  # and not Helm's
 

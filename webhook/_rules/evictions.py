@@ -4,6 +4,8 @@ import functools
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from webhook._model import names
+from webhook._model.objects import Key
 from webhook._model.resources import DAEMON_SETS
 from webhook._model.workloads import Budget, Pod, PodSelector
 from webhook._rules.selectors import Selector, SelectorError, from_fields
@@ -13,6 +15,10 @@ def is_evicted_by_drain(pod: Pod) -> bool:
     """As for `kubectl drain --ignore-daemonsets`."""
     daemon = pod.controller is not None and pod.controller.kind == DAEMON_SETS.kind
     return not pod.mirror and (pod.finished or not daemon)
+
+
+def is_hold_pod(pod: Key, own_namespace: str) -> bool:
+    return pod.namespace == own_namespace and pod.name.startswith(f"{names.HOLD_POD}-")
 
 
 def ignores_budgets(pod: Pod) -> bool:

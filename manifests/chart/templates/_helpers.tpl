@@ -64,7 +64,10 @@ annotations:
 {{- end }}
 {{- end }}
 
-{{/* No caBundle key: an injected one survives every apply that leaves it out. */}}
+{{/*
+Takes our namespace, a path, and "In" if the webhook is for that namespace and not for the others.
+No caBundle key: an injected one survives every apply that leaves it out.
+*/}}
 {{- define "nodeward.webhook" -}}
 {{- $namespace := index . 0 -}}
 admissionReviewVersions: [v1]
@@ -79,7 +82,7 @@ clientConfig:
 namespaceSelector: # nodeward's own install never waits on nodeward
   matchExpressions:
     - key: kubernetes.io/metadata.name
-      operator: NotIn
+      operator: {{ slice . 2 | first | default "NotIn" }}
       values:
         - {{ $namespace | quote }}
 {{- end }}

@@ -103,6 +103,9 @@ rules: # RBAC cannot limit create to a name
     resourceNames: [nodeward-tls]
     verbs: [get, update]
   {{- end }}
+  - apiGroups: [""] # to remove hold Pods, also once the guard is off
+    resources: [pods]
+    verbs: [list, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

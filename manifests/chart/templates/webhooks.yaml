@@ -64,6 +64,14 @@ webhooks:
     {{- $validate | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+  - name: hold-pods.nodeward.io # the only webhook for nodeward's own namespace
+    {{- include "nodeward.webhook" (list .Release.Namespace "/validate" "In") | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+    {{- if $conditions }}
+    matchConditions:
+      - {name: of-a-hold-pod, expression: "request.name.startsWith('nodeward-hold-')"}
+    {{- end }}
   {{- end }}
   - name: services.nodeward.io
     {{- $validate | nindent 4 }}

@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - rbac.yaml
+  - hold-pod.yaml
 patches:
   - path: webhook.yaml
   - target: {kind: Deployment, name: nodeward}

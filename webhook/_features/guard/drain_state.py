@@ -68,10 +68,6 @@ class DrainState(Observer):
         now = self._clock.unix()
         return Drain(self.rules, node, timers or timers_of(node, now), now)
 
-    def protects(self, node: Node) -> bool:
-        """Whether a Service with something to lose would gain if the node's drain were held."""
-        return bool(self.judge(node).services)
-
     async def gather_evidence(self, node: Node, timers: Timers | None = None) -> None:
         """Call it before `rule`, where there is time for a read."""
         if node.name in self._excluded_at and may_leave(node, self._snapshot.rules):

@@ -21,6 +21,7 @@ from webhook._model.objects import Key, Node
 from webhook._model.resources import NODES, PODS
 from webhook._model.wire import NODE, Shape
 from webhook._model.workload_wire import POD
+from webhook._rules.evictions import is_hold_pod
 from webhook._rules.leaving import Timers, is_leaving, may_leave
 from webhook._rules.messages import by_name, node_phrase
 from webhook._rules.overrides import suggested_override
@@ -60,6 +61,9 @@ class EvictionHandler:
 
     async def review(self, review: Review) -> Decision:
         request, context = review.request, self._context
+        pod, ours = Key(request.namespace, request.name), context.settings.namespace
+        if pod.namespace == ours and not is_hold_pod(pod, ours):
+            return ADMIT  # a replica. Before 1.28, no match condition keeps these from us
         if not context.caches.current:
             stale = "nodeward cannot guard this eviction: its view is out of date"
             return Decision(warnings=[stale])
@@ -67,7 +71,6 @@ class EvictionHandler:
         options = _decode_eviction(request.object).delete_options
         dry_run = bool(context.settings.dry_run or request.dry_run or (options and options.dry_run))
         may_hold = not (dry_run or self._exemptions.list_user(request.user_info))
-        pod = Key(request.namespace, request.name)
         if may_hold and (held := self._hold_from_cache(pod, self._placed.get(pod))):
             return held
         try:
@@ -84,7 +87,8 @@ class EvictionHandler:
     async def _review_afresh(self, key: Key, *, dry_run: bool, may_hold: bool) -> Decision:
         """A review never names the Pod's node, and the first may beat our watch of the cordon."""
         pod = POD.read((await self._context.client.request("GET", PODS.path(*key))).body)
-        if not pod.node or pod.deleting or pod.finished:
+        finished = pod.finished and not is_hold_pod(key, self._context.settings.namespace)
+        if not pod.node or pod.deleting or finished:
             return ADMIT
         self._placed[key] = pod.node
         if may_hold and (held := self._hold_from_cache(key, pod.node)):

@@ -1,0 +1,101 @@
+"""What hold Pods do over time and when calls fail, on virtual time."""
+
+import asyncio
+import json
+
+from tests.support.contexts import context_of, on_virtual_time, respond, reviewer_of
+from tests.support.objects import balancer, endpoint_slice, node, put, snapshot_of
+from tests.support.reviews import eviction, review
+from webhook._features.guard.hold_pods import HoldPods
+from webhook._kube.client import Reply
+from webhook._kube.errors import ApiError
+from webhook._runtime.workers import run_all
+
+
+def at(version, name, **options):
+    manifest = node(name, **options)
+    manifest["metadata"] |= {"resourceVersion": str(version), "uid": name}
+    return manifest
+
+
+class Api:
+    def __init__(self):
+        self.pods, self.delay, self.undeletable = {}, 0, set()
+        snapshot = snapshot_of(at(9, "n1"), at(9, "n2"), balancer(), endpoint_slice("web", "n1"))
+        self.context = context_of(snapshot, "--guard-drains", client=self)
+        self.feature = HoldPods(self.context)
+        self._task = asyncio.create_task(run_all(self.feature.controllers(), self.context.errors))
+
+    async def cordon(self, name, version=9):
+        body = review("UPDATE", at(version, name, cordoned=True), at(version, name))
+        return await respond(reviewer_of(self.context, [self.feature]), body)
+
+    async def request(self, method, path, body=None, **_):
+        await asyncio.sleep(self.delay)
+        answer, name = {"template": {"spec": {}}}, path.rpartition("/")[2]
+        if method == "POST":
+            body["metadata"]["namespace"] = "nodeward-system"
+            answer = self.pods[body["metadata"]["name"]] = body
+        elif method == "DELETE":
+            if name in self.undeletable:
+                raise ApiError(403, "a webhook refuses")
+            answer = self.pods.pop(name)
+        elif name == "pods":
+            answer = {"metadata": {}, "items": list(self.pods.values())}
+        return Reply(json.dumps(answer).encode(), [])
+
+
+@on_virtual_time
+async def test_a_pod_waits_for_its_cordon_but_goes_if_that_never_comes():
+    api = Api()
+    await api.cordon("n1")
+    await api.cordon("n2")
+    await asyncio.sleep(29)
+    assert list(api.pods) == ["nodeward-hold-n1-9", "nodeward-hold-n2-9"]
+    put(api.context.snapshot, at(10, "n2", cordoned=True))
+    await asyncio.sleep(40)
+    assert list(api.pods) == ["nodeward-hold-n2-9"]
+
+
+@on_virtual_time
+async def test_an_uncordon_that_is_seen_late_spares_the_pod_of_the_next_cordon():
+    api = Api()
+    await api.cordon("n1")
+    put(api.context.snapshot, at(10, "n1", cordoned=True))
+    await api.cordon("n1", version=11)
+    put(api.context.snapshot, at(11, "n1"))
+    await asyncio.sleep(1)
+    assert list(api.pods) == ["nodeward-hold-n1-11"]
+
+
+@on_virtual_time
+async def test_a_pod_that_cannot_be_deleted_is_tried_again_and_holds_up_no_other():
+    api = Api()
+    api.undeletable.add("nodeward-hold-n1-9")
+    for name in ("n1", "n2"):
+        await api.cordon(name)
+        put(api.context.snapshot, at(10, name, cordoned=True))
+        put(api.context.snapshot, at(11, name))
+    await asyncio.sleep(1)
+    assert api.pods.keys() == api.undeletable
+    api.undeletable.clear()
+    await asyncio.sleep(30)
+    assert not api.pods
+
+
+@on_virtual_time
+async def test_a_hanging_api_server_costs_a_warning_before_the_webhook_times_out():
+    api = Api()
+    api.delay = 60
+    answer = await api.cordon("n1")
+    assert asyncio.get_running_loop().time() < 2
+    assert answer["allowed"]
+    assert answer["warnings"][1] == "no hold Pod was created: the API server did not answer in time"
+
+
+@on_virtual_time
+async def test_nodewards_own_pods_are_admitted_unread_where_no_match_condition_skips_them():
+    context = context_of(snapshot_of(), "--guard-drains")  # it has no client to read with
+    body = eviction("nodeward-6c9f7d-x2x8k", namespace="nodeward-system")
+    assert await respond(reviewer_of(context), body) == {"uid": "1", "allowed": True}
+    assert not context.errors["guard"]
