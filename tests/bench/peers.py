@@ -1,5 +1,7 @@
 """Webhooks that do nothing: `python -m tests.bench.peers fastapi|kopf PORT CERTIFICATE KEY`."""
 
+import socket
+import ssl
 import sys
 
 import msgspec
@@ -14,11 +16,13 @@ class _Review(msgspec.Struct):
 
 
 def with_fastapi(port, certificate, key):
-    import uvicorn
+    """On nodeward's own uvicorn settings and event loop."""
+    import uvloop
     from fastapi import FastAPI, Request, Response
 
-    decode = msgspec.json.Decoder(_Review).decode
+    from webhook._server.listener import Listener
 
+    decode = msgspec.json.Decoder(_Review).decode
     app = FastAPI(telemetry={"tracing": False, "metrics": False, "logs": False})
 
     @app.post("/validate")
@@ -31,16 +35,9 @@ def with_fastapi(port, certificate, key):
         }
         return Response(msgspec.json.encode(review), media_type="application/json")
 
-    uvicorn.run(
-        app,
-        port=port,
-        http="h11",
-        ssl_certfile=certificate,
-        ssl_keyfile=key,
-        log_level="error",
-        proxy_headers=False,
-        server_header=False,
-    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    uvloop.run(Listener(app, [socket.create_server(("127.0.0.1", port))], tls).listen())
 
 
 def with_kopf(port, certificate, key):

@@ -2,13 +2,14 @@
 
 import hashlib
 import random
+from collections import defaultdict
 from dataclasses import dataclass
 
 from tests.support import balancers, objects
+from webhook._model.resources import PODS
 
 NAMESPACES = [f"team-{number}" for number in range(20)]
 DOMAIN = "example.com"
-DAEMON_SETS = 200
 ADVERTISEMENTS = 20
 _ZONES = 5
 _ENDPOINTS = 15  # in each slice, which makes 150,000 in the large cluster
@@ -16,7 +17,6 @@ _ENDPOINTS = 15  # in each slice, which makes 150,000 in the large cluster
 
 @dataclass(frozen=True)
 class Size:
-    name: str
     nodes: int
 
     # 5,000 nodes come with 10,000 Services, 2,000 covered, 500 of those Local, and 50 selectors.
@@ -33,21 +33,20 @@ class Size:
         return self.covered // 4
 
     @property
-    def selectors(self):
-        total = self.nodes // 100
-        zones = [
-            f"topology.kubernetes.io/zone in (z{n % _ZONES},z{n // _ZONES + _ZONES})"
-            for n in range(total // 5)
-        ]
-        return [None, *zones, *(f"pool=p{n}" for n in range(self.pools))]
+    def daemon_sets(self):
+        return self.nodes // 25
 
     @property
     def pools(self):
-        total = self.nodes // 100
-        return total - total // 5 - 1
+        return max(1, self.nodes // 100 - self.nodes // 500 - 1)
 
-
-LARGE, SMALL = Size("large", 5000), Size("small", 500)
+    @property
+    def selectors(self):
+        zones = [
+            f"topology.kubernetes.io/zone in (z{n % _ZONES},z{n // _ZONES + _ZONES})"
+            for n in range(self.nodes // 500)
+        ]
+        return [*zones, *(f"pool=p{n}" for n in range(self.pools))]
 
 
 def node(size, number):
@@ -87,40 +86,74 @@ def node(size, number):
 
 
 def service(size, number):
-    name, namespace = f"s{number}", NAMESPACES[number % len(NAMESPACES)]
-    if number >= size.covered:
-        return objects.service(name, "ClusterIP", namespace=namespace)
-    # As in real clusters, most take every node. So any cordon touches over half of them.
-    selectors = size.selectors
+    manifest = _covered_service(size, number) if number < size.covered else _plain_service(number)
+    manifest["spec"]["selector"] = {"app": f"s{number}"}
+    return manifest
+
+
+def _plain_service(number):
+    manifest = objects.service(f"s{number}", "ClusterIP", namespace=namespace_of(number))
+    manifest["spec"]["clusterIP"] = "None"  # allocating addresses would only slow the seeding
+    return manifest
+
+
+def _covered_service(size, number):
+    """As in real clusters, most take every node. So any cordon touches over half of them."""
+    name, selectors = f"s{number}", size.selectors
     own = size.local <= number < size.local + size.covered // 5
-    selector = selectors[1 + number % (len(selectors) - 1)] if own else None
-    annotations = objects.ours(node_selector=selector) if selector else {}
+    annotations = objects.ours(node_selector=selectors[number % len(selectors)]) if own else {}
     if number % 5 == 0:
         annotations |= objects.ours(min_eligible_nodes="2")
     if number % 20 in (2, 3):
         annotations |= objects.ours(dns_names=f"{name}.{DOMAIN}")
-    kind = ("NodePort", "LoadBalancer")[number % 2]
-    if kind == "LoadBalancer":
-        # Those with no selector of their own are in the pool that every node announces.
-        annotations[balancers.ALLOCATED] = f"pool-{number // 2 % ADVERTISEMENTS if own else 0}"
-    return objects.service(
-        name, kind, namespace=namespace, local=number < size.local, annotations=annotations
-    )
+    options = {"namespace": namespace_of(number), "local": number < size.local}
+    if number % 2 == 0:
+        return objects.service(name, annotations=annotations, **options)
+    # Those with no selector of their own are in the pool that every node announces.
+    annotations[balancers.ALLOCATED] = f"pool-{number // 2 % ADVERTISEMENTS if own else 0}"
+    address = objects.ingress(f"198.18.{number // 256}.{number % 256}")
+    return objects.balancer(name, annotations=annotations, **options) | address
+
+
+def namespace_of(number):
+    return NAMESPACES[number % len(NAMESPACES)]
+
+
+def _placement(size, number, variant=0):
+    """The name of each of a Service's Pods, and its node's number."""
+    hosts = random.Random(f"{number} {variant}").sample(range(size.nodes), _ENDPOINTS)
+    return {f"s{number}-7d4b9c6f58-{variant:02}{n:03}": host for n, host in enumerate(hosts)}
 
 
 def endpoint_slice(size, number, variant=0):
-    hosts = random.Random(f"{number} {variant}").sample(range(size.nodes), _ENDPOINTS)
-    namespace = NAMESPACES[number % len(NAMESPACES)]
-    manifest = objects.endpoint_slice(f"s{number}", *(f"n{n}" for n in hosts), namespace=namespace)
-    for place, endpoint in enumerate(manifest["endpoints"]):
-        endpoint["targetRef"]["name"] = f"s{number}-7d4b9c6f58-{variant % 100:02}{place:03}"
+    placed = _placement(size, number, variant)
+    hosts = (f"n{host}" for host in placed.values())
+    manifest = objects.endpoint_slice(f"s{number}", *hosts, namespace=namespace_of(number))
+    for name, endpoint in zip(placed, manifest["endpoints"], strict=True):
+        endpoint["targetRef"]["name"] = name
     return manifest
 
 
+def pod(number, name, **spec):
+    """One of a Service's Pods."""
+    container = {"name": "main", "image": "main", "ports": [{"containerPort": 8080}]}
+    metadata = {"name": name, "namespace": namespace_of(number), "labels": {"app": f"s{number}"}}
+    return PODS.new(metadata, spec={"containers": [container], **spec})
+
+
+def pods_on(size, hosts):
+    """The Pods that the slices put on each of these nodes, those of covered Services first."""
+    found = defaultdict(list)
+    for number in range(size.services):
+        for name, host in _placement(size, number).items():
+            if host in hosts:
+                found[host].append(pod(number, name, nodeName=f"n{host}"))
+    return found
+
+
 def daemon_set(size, number):
-    namespace = NAMESPACES[number % len(NAMESPACES)]
     pool = {"pool": f"p{number % size.pools}"}
-    return objects.daemon_set(f"agent-{number}", namespace, nodeSelector=pool)
+    return objects.daemon_set(f"agent-{number}", namespace_of(number), nodeSelector=pool)
 
 
 def advertisement(_size, number):
