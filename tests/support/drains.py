@@ -82,6 +82,8 @@ class World:
         return [event["reason"] for event in self.events if event["regarding"]["name"] == name]
 
     async def request(self, method, path, body=None, query=None, **_):
+        if path.endswith(("/version", "/selfsubjectaccessreviews")):  # it may patch no Pod
+            return Reply(b'{"status": {"allowed": false}}', [])
         self.calls += not query
         await asyncio.sleep(0.005)
         *_, plural, name = path.split("/")

@@ -1,10 +1,14 @@
 """Which Pods can be released. `tests/cluster` has releases on real controllers."""
 
+from unittest.mock import AsyncMock, Mock
+
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from tests.support.objects import endpoint_slice, pod_name, service, snapshot_of
 from webhook._engine import releases
+from webhook._kube.client import Reply
 from webhook._model.objects import Expression, Key, Service
 from webhook._model.workloads import (
     DEPLOYMENTS,
@@ -15,6 +19,8 @@ from webhook._model.workloads import (
     PodSelector,
     Workload,
 )
+from webhook._ops.doctor_checks import Check, Status
+from webhook._ops.doctor_features import check_releases
 
 HASH, WEB = "pod-template-hash", Key("shop", "web")
 POD = Pod(WEB, labels={HASH: "a"}, controller=Controller("apps/v1", "ReplicaSet", "web-a", "1"))
@@ -77,3 +83,25 @@ def test_an_ignored_service_and_one_in_another_namespace_have_no_say():
 def test_an_unreadable_record_is_none(text):
     pod = Pod(WEB, labels={"nodeward.io/released": "a"}, annotations={"nodeward.io/release": text})
     assert releases.release_of(pod) is None
+
+
+@pytest.mark.parametrize(
+    ("on", "leader", "now", "words"),
+    [
+        (True, Status.OK, 100, "the policy nodeward-release is missing"),
+        (True, Status.OK, 300, "not given back to their ReplicaSets: shop/web"),
+        (True, Status.FAILED, 100, "not given back"),
+        (False, Status.OK, 100, "not given back"),
+    ],
+)
+async def test_doctor_names_a_pod_that_is_left_over(on, leader, now, words):
+    record = msgspec.json.encode(releases.Release("a", "1", "b", "2", until=100)).decode()
+    marks = {
+        "labels": {"nodeward.io/released": "a"},
+        "annotations": {"nodeward.io/release": record},
+    }
+    page = {"metadata": {}, "items": [{"metadata": {"namespace": "shop", "name": "web", **marks}}]}
+    request = AsyncMock(return_value=Reply(msgspec.json.encode(page), []))
+    client = Mock(request=request, find=AsyncMock(return_value=None))
+    check = await check_releases(client, Mock(protect_pods=on), Check(leader, ""), now)
+    assert (check.status, words in check.detail) == (Status.WARNING, True)

@@ -75,8 +75,10 @@ class Watch(Generic[M]):
         *,
         timeout: float,
         stats: WatchStats,
+        selector: str = "",
     ) -> None:
         self.resource = resource
+        self._query = {"labelSelector": selector} if selector else {}
         self.filled = asyncio.Event()  # cleared again while the kind's CRD is missing
         self._client, self._codec, self._put, self._delete = client, codec, put, delete
         self._timeout, self._stats = timeout, stats
@@ -155,7 +157,7 @@ class Watch(Generic[M]):
     async def _list(self) -> None:
         # Always list first: streaming lists, and watches with no version, can fail on etcd 3.4.
         unseen = set(self._known)
-        async for page in pages(self._client, self.resource.path()):
+        async for page in pages(self._client, self.resource.path(), self._query):
             for item in page.items or ():
                 unseen.discard(self._store(item)[0])
                 await self._breathe()
@@ -172,6 +174,7 @@ class Watch(Generic[M]):
         # soon is what lets us tell quiet from a connection that died without a word.
         lifetime = math.ceil(self._timeout * random.uniform(1, 1.25))
         query: dict[str, str | int] = {
+            **self._query,
             "watch": "true",
             "resourceVersion": self._version,
             "allowWatchBookmarks": "true",

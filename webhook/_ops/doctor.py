@@ -20,7 +20,12 @@ from webhook._model import names
 from webhook._model.objects import Node, Owner
 from webhook._ops import doctor_checks as health
 from webhook._ops.doctor_checks import Check, Status, unknown
-from webhook._ops.doctor_features import check_guard, check_health_port, check_protect_pods
+from webhook._ops.doctor_features import (
+    check_guard,
+    check_health_port,
+    check_protect_pods,
+    check_releases,
+)
 from webhook._ops.install import require_namespace
 from webhook._rules.leaving import DrainPhase, record_of
 from webhook._rules.overrides import allows_disruption, describe_override
@@ -135,6 +140,8 @@ async def examine(client: Client, clock: Clock, namespace: str | None) -> Report
         checks["health-port"] = port
     if published and published.protect_pods and not registered:
         checks["pods"] = await check_protect_pods(client, published, health.bundles(registrations))
+    if releases := await check_releases(client, published, leader, now):
+        checks["releases"] = releases
 
     guarding = published and published.guard_drains and not published.dry_run
     guard = published if guarding and not checks["called"].failed else None

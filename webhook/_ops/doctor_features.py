@@ -2,7 +2,9 @@
 
 from collections.abc import Collection
 
+from webhook._engine.releases import release_of
 from webhook._engine.snapshot import Snapshot
+from webhook._features.guard.returns import released_pods
 from webhook._features.health_port import addresses_in, port_of, service_key
 from webhook._features.pre_stop import PODS_WEBHOOK, SLEEP_SINCE
 from webhook._kube.access import server_version
@@ -10,10 +12,13 @@ from webhook._kube.client import Client
 from webhook._kube.errors import KubeError
 from webhook._kube.published import Published
 from webhook._model.objects import Key
+from webhook._model.resources import ADMISSION_POLICIES
 from webhook._ops.doctor_checks import APPLY_AGAIN, Check, Status, Webhook, logs_command, unknown
 from webhook._rules.text import counted, first_few
 
 _HOLD_PODS_WEBHOOK = "hold-pods.nodeward.io"
+_RELEASE_POLICY = "nodeward-release"
+_RETURNED_WITHIN = 120.0  # of the end of a hold
 
 
 def check_guard(published: Published, webhooks: Collection[Webhook]) -> Check:
@@ -85,3 +90,35 @@ async def check_protect_pods(
     if not has_sleep:
         return Check(Status.WARNING, "new Pods get no preStop sleep before Kubernetes 1.30")
     return Check(Status.OK, f"{PODS_WEBHOOK} is registered, and the guard is on")
+
+
+async def check_releases(
+    client: Client, published: Published | None, leader: Check, now: float
+) -> Check | None:
+    """With `--protect-pods` off, it reports only Pods that are still released."""
+    on = bool(published and published.protect_pods)
+    try:
+        pods = await released_pods(client)
+        policies = [
+            await client.find(r.path(name=_RELEASE_POLICY)) for r in ADMISSION_POLICIES * on
+        ]
+    except KubeError as error:
+        return unknown(error) if on else None
+    if left := [
+        str(pod.key)
+        for pod in pods
+        if leader.failed
+        or not (on and (release := release_of(pod)) and now < release.until + _RETURNED_WITHIN)
+    ]:
+        return Check(
+            Status.WARNING,
+            f"not given back to their ReplicaSets: {first_few(left, len(left), 100)}",
+            "Each runs beside its replacement. Delete it once that is ready, or get a server with"
+            " --protect-pods to lead.",
+        )
+    if not on:
+        return None
+    if not all(policies):
+        detail = f"nodeward may patch any field of any Pod: the policy {_RELEASE_POLICY} is missing"
+        return Check(Status.WARNING, detail, f"It needs Kubernetes 1.30. {APPLY_AGAIN}")
+    return Check(Status.OK, f"{counted(len(pods), 'Pod')} released, and the policy is in place")

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from webhook._kube.client import MERGE_PATCH, Client, Query
+from webhook._kube.client import MERGE_PATCH, STRATEGIC_PATCH, Client, Query
 from webhook._kube.errors import ApiError, NotFoundError
 from webhook._kube.listing import items
 from webhook._model import names
@@ -64,6 +64,12 @@ class Cleaner:
                 with self._changing(NODES, node.key, f"{owner.name.lower()} label removed"):
                     if not self.dry_run:
                         await set_owner(self.client, node.name, None)
+
+    async def patch(self, resource: Resource, key: Key, patch: object, outcome: str) -> None:
+        with self._changing(resource, key, outcome):
+            if not self.dry_run:
+                path = resource.path(*key)
+                await self.client.request("PATCH", path, patch, content_type=STRATEGIC_PATCH)
 
     async def delete(self, resource: Resource, key: Key, *, only_if_ours: bool = False) -> None:
         found = await self.client.find(resource.path(*key))

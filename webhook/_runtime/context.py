@@ -24,6 +24,8 @@ class WatchFactory(Protocol):
         codec: Codec[Any, M],
         put: Callable[[M], None],
         delete: Callable[[Key], None],
+        *,
+        selector: str = "",
     ) -> Watch[M]: ...
 
 

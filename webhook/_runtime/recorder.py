@@ -23,6 +23,7 @@ from webhook._model import names
 from webhook._model.objects import Key, Node, Service
 from webhook._model.resources import EVENTS, Json
 from webhook._model.times import format_time
+from webhook._model.workloads import Workload
 from webhook._rules.text import one_line
 from webhook._runtime.worker_pool import WorkerPool, WorkQueue
 from webhook._runtime.workers import QUEUE_DEPTH, Readings
@@ -59,6 +60,8 @@ class EventReason(StrEnum):
     EXCLUSION_WAITING = "ExclusionWaiting"
     EXCLUSION_SKIPPED = "ExclusionSkipped"
     HOLD_EXPIRED = "HoldExpired"
+    POD_RELEASED = "PodReleased"
+    POD_RETURNED = "PodReturned"
     DRAIN_BLOCKED = "DrainBlocked"
     DRAIN_ABANDONED = "DrainAbandoned"
     WRITE_FAILED = "WriteFailed"
@@ -110,7 +113,7 @@ class Recorder(WorkerPool[_Topic]):
             math.inf, _BURST * _SECONDS_PER_EVENT, clock.monotonic
         )
 
-    def record(self, subject: Service | Node, reason: EventReason, note: str) -> None:
+    def record(self, subject: Service | Node | Workload, reason: EventReason, note: str) -> None:
         topic = _Topic(*subject.key, subject.uid, _TOPICS.get(reason, reason))
         events, crowded = self._waiting.get(topic), self._is_crowded(topic)
         if events and (crowded or len(events) + 1 > self._allowance(topic)):
@@ -195,8 +198,10 @@ class Recorder(WorkerPool[_Topic]):
         with contextlib.suppress(ConflictError):
             await self._writer.send(self.name, "POST", path, event, spare=spare, leader_only=False)
 
-    def _event(self, subject: Service | Node, reason: EventReason, note: str) -> Json:
-        key = subject.key
+    def _event(self, subject: Service | Node | Workload, reason: EventReason, note: str) -> Json:
+        key, version, kind = subject.key, "v1", type(subject).__name__
+        if isinstance(subject, Workload):
+            version, kind = subject.resource.api_version, subject.resource.kind
         if reason is EventReason.INVALID_CONFIGURATION:
             # Named for its content, so that a new leader does not say it again.
             suffix = hashlib.sha256(f"{subject.uid} {note}".encode()).hexdigest()[:16]
@@ -206,8 +211,8 @@ class Recorder(WorkerPool[_Topic]):
         return EVENTS.new(
             {"name": name, "namespace": key.namespace or "default"},
             regarding={
-                "apiVersion": "v1",
-                "kind": type(subject).__name__,
+                "apiVersion": version,
+                "kind": kind,
                 "namespace": key.namespace,
                 "name": key.name,
                 "uid": subject.uid,

@@ -15,6 +15,9 @@ rules:
   - apiGroups: [metallb.io] # to see whether a node that is out still announces a Service
     resources: [servicel2statuses, servicebgpstatuses]
     verbs: [list]
+  - apiGroups: [apps] # to tell whether a Pod could be replaced before its eviction
+    resources: [deployments, replicasets]
+    verbs: [get]
   - apiGroups: [""] # to mark a node as leaving, and take it out of load balancers
     resources: [nodes]
     verbs: [get, patch]

@@ -14,6 +14,7 @@ from webhook._admission.review import ADMIT, Decision, Exemptions, Review
 from webhook._engine.drains import NOTHING_TO_DO, Drain, Ruling, Wait
 from webhook._engine.judgement import Change, Judgement
 from webhook._features.guard.drain_state import DrainState
+from webhook._features.guard.releases import PodReleaser
 from webhook._kube.errors import KubeError, NotFoundError
 from webhook._model import names
 from webhook._model.decoding import decoder
@@ -21,6 +22,7 @@ from webhook._model.objects import Key, Node
 from webhook._model.resources import NODES, PODS
 from webhook._model.wire import NODE, Shape
 from webhook._model.workload_wire import POD
+from webhook._model.workloads import Pod
 from webhook._rules.evictions import is_hold_pod
 from webhook._rules.leaving import Timers, is_leaving, may_leave
 from webhook._rules.messages import by_name, node_phrase
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 
 # The API server waits 2 s for us and then admits, so the answer has to be on its way by this.
 _DEADLINE = 1.6
+_RELEASE_DEADLINE = 1.4  # so that a slow release does not cost an eviction its other holds
 # For how long a Pod is taken to be on the node where we read it. A StatefulSet makes another of
 # the same name, so this is short, and a retry does not renew it.
 _PLACEMENT_LIFETIME = 8.0
@@ -57,6 +60,8 @@ class EvictionHandler:
         timer = context.clock.monotonic
         self._placed = TTLCache[Key, str](math.inf, _PLACEMENT_LIFETIME, timer)
         self._judged = TTLCache[str, Drain](math.inf, _JUDGEMENT_LIFETIME, timer)
+        self._releaser = PodReleaser(context, state)
+        self._replacing = TTLCache[Key, Decision](math.inf, _JUDGEMENT_LIFETIME, timer)
         self._reads: dict[str, asyncio.Task[Node]] = {}
 
     async def review(self, review: Review) -> Decision:
@@ -71,7 +76,9 @@ class EvictionHandler:
         options = _decode_eviction(request.object).delete_options
         dry_run = bool(context.settings.dry_run or request.dry_run or (options and options.dry_run))
         may_hold = not (dry_run or self._exemptions.list_user(request.user_info))
-        if may_hold and (held := self._hold_from_cache(pod, self._placed.get(pod))):
+        if may_hold and (
+            held := self._replacing.get(pod) or self._hold_from_cache(pod, self._placed.get(pod))
+        ):
             return held
         try:
             async with asyncio.timeout(_DEADLINE):
@@ -86,16 +93,24 @@ class EvictionHandler:
 
     async def _review_afresh(self, key: Key, *, dry_run: bool, may_hold: bool) -> Decision:
         """A review never names the Pod's node, and the first may beat our watch of the cordon."""
+        deadline = asyncio.get_running_loop().time() + _RELEASE_DEADLINE
         pod = POD.read((await self._context.client.request("GET", PODS.path(*key))).body)
         finished = pod.finished and not is_hold_pod(key, self._context.settings.namespace)
         if not pod.node or pod.deleting or finished:
             return ADMIT
         self._placed[key] = pod.node
-        if may_hold and (held := self._hold_from_cache(key, pod.node)):
+        # A replacement starts at the first eviction, and not only after the node's own hold.
+        cached = may_hold and not self._releaser.may_release(pod)
+        if cached and (held := self._hold_from_cache(key, pod.node)):
             return held
         node = await self._read_node(pod.node)
         await self._state.gather_evidence(node, self._timers(node, key))
         ruling = self._rehearse(key, node) if dry_run else await self._take_part(key, node)
+        own = await self._replace_first(pod, node, deadline, dry_run=dry_run, act=may_hold)
+        if own.wait and may_hold:
+            self._replacing[key] = held = self._hold(node, own.wait)
+            return held
+        ruling = own if own.wait else Ruling(ruling.wait, [*own.warnings, *ruling.warnings])
         if ruling.wait and may_hold:
             return self._hold(node, ruling.wait)
 
@@ -107,6 +122,15 @@ class EvictionHandler:
             awaited = ruling.wait.waiting_for
             warnings.append(f"nodeward would hold evictions from {subject} for {awaited}")
         return Decision(warnings=warnings)
+
+    async def _replace_first(
+        self, pod: Pod, node: Node, deadline: float, *, dry_run: bool, act: bool
+    ) -> Ruling:
+        rehearsal = dry_run and not self._context.settings.dry_run
+        if not (pod.ready and (rehearsal or may_leave(node, self._snapshot.rules))):
+            return Ruling()
+        drain = self._state.judge(node, self._timers(node, pod.key))
+        return await self._releaser.rule(pod, drain, act=act, deadline=deadline)
 
     def _rehearse(self, pod: Key, node: Node) -> Ruling:
         """In a client's dry run the cordon was a dry run too, so the node does not show it."""

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from webhook._admission.reviewer import Handler, Hook, Phase
 from webhook._features.declaration import Feature
+from webhook._features.guard import returns
 from webhook._features.guard.controller import ExclusionController
 from webhook._features.guard.drain_state import DRAINS, EXCLUDED, HELD, DrainState
 from webhook._features.guard.evictions import EvictionHandler
 from webhook._features.guard.records import RecordController
+from webhook._features.guard.releases import PodReleaser
 from webhook._kube.access import Need
 from webhook._model import names
 from webhook._model.objects import Owner
@@ -29,6 +31,7 @@ class DrainGuard(Feature):
 
     @staticmethod
     def rights(settings: Settings) -> Iterable[Need]:
+        yield from returns.rights(settings)
         yield Need("patch", NODES, optional=not settings.guard_drains)
         if settings.guard_drains:
             yield Need("get", NODES)
@@ -46,12 +49,16 @@ class DrainGuard(Feature):
         return [self._state] if self._state else []
 
     def controllers(self) -> Iterable[Worker]:
+        state, on = self._state, self.context.settings.protect_pods
+        releaser = PodReleaser(self.context, state) if state and on else None
         yield ExclusionController(self.context, self._state)
+        yield returns.ReturnController(self.context, releaser)
         if self._state:
             yield RecordController(self.context, self._state)
 
     @staticmethod
     async def clean_up(cleaner: Cleaner) -> None:
+        await returns.clean_up(cleaner)
         await cleaner.release_nodes(Owner.DRAIN)
         await cleaner.release_nodes(Owner.MANUAL)
         await cleaner.remove_annotations(NODES, names.DRAIN_ANNOTATIONS)

@@ -4,17 +4,18 @@ Commands and metrics read that record, so none of them has to guess at a replica
 """
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
 from webhook._engine.drains import NOTHING_TO_DO, Drain, Wait
 from webhook._features.guard.drain_state import DrainState
+from webhook._features.guard.releases import PodReleaser
 from webhook._kube.client import MERGE_PATCH
 from webhook._kube.errors import KubeError
 from webhook._kube.listing import items
 from webhook._model import names
-from webhook._model.objects import Node
+from webhook._model.objects import Key, Node
 from webhook._model.resources import NODES, PODS
 from webhook._model.times import format_time
 from webhook._model.workload_wire import BUDGET, POD
@@ -49,7 +50,7 @@ class RecordController(Controller[str]):
 
     def __init__(self, context: Context, state: DrainState) -> None:
         super().__init__(context)
-        self._state = state
+        self._state, self._releaser = state, PodReleaser(context, state)
 
     def everything(self) -> Collection[str]:
         nodes = self.snapshot.nodes.values()
@@ -69,15 +70,20 @@ class RecordController(Controller[str]):
         return None  # a record goes back and forth between phases with nobody undoing it
 
     async def reconcile(self, key: str) -> None:
-        if not self._leaving(key):
+        if not (node := self._leaving(key)):
             return
         pods, budgets = await self._read(key)
+        replacing = {
+            pod.key: (await self._releaser.await_replacement(pod, self._state.judge(node))).wait
+            for pod in pods or ()
+            if names.RELEASED in pod.labels
+        }
         if node := self._leaving(key):
             await self._state.gather_evidence(node)
         if not (node := self._leaving(key)):
             return
         drain = self._state.judge(node)
-        phase, waiting_for, step = self._progress(drain, pods, budgets)
+        phase, waiting_for, step = self._progress(drain, pods, budgets, replacing)
         record = DrainRecord(phase, format_time(drain.timers.started), waiting_for, step)
         busy = max(_POLL, len(self._state.rules.history.leaving) / _POLLS_A_SECOND)
         self.queue.poll_after(key, max(busy, _IDLE_POLL) if phase in _IDLE else busy)
@@ -106,7 +112,13 @@ class RecordController(Controller[str]):
             log.warning("cannot read a leaving node's Pods", extra={"node": node, "error": error})
         return pods, budgets
 
-    def _progress(self, drain: Drain, pods: list[Pod] | None, budgets: list[Budget]) -> _Progress:
+    def _progress(
+        self,
+        drain: Drain,
+        pods: list[Pod] | None,
+        budgets: list[Budget],
+        replacing: Mapping[Key, Wait | None],
+    ) -> _Progress:
         state, name = self._state, drain.node.name
         uncordon = f"run `kubectl uncordon {name}`"
         if pods == []:
@@ -123,7 +135,9 @@ class RecordController(Controller[str]):
 
         held: Wait | None = state.rule(drain, None).wait if pods is None else None
         for pod in staying:
-            if wait := state.rule(drain, pod.key).wait:
+            if wait := replacing.get(pod.key):
+                held = wait
+            elif wait := state.rule(drain, pod.key).wait:
                 held = held or wait
             elif refusal := _refusal(pod, budgets):
                 return DrainPhase.BLOCKED, *refusal
