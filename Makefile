@@ -43,7 +43,7 @@ image-test: $(VENV)/.dev ## Build the image with docker or buildah and serve fro
 	$(BIN)/pytest tests/image/check_image.py
 
 kind-test: $(VENV)/.dev ## Install, drain, upgrade and uninstall on kind (needs Docker); ARGS go to pytest
-	$(BIN)/pytest --verbose tests/kind/check_kind.py $(ARGS)
+	$(BIN)/pytest --verbose tests/kind/check_*.py $(ARGS)
 
 drain-bench: $(VENV)/.dev ## Count the requests that drains lose on kind (needs Docker and haproxy); ARGS='off on on on'
 	@$(BIN)/python -m tests.drain_bench $(ARGS)

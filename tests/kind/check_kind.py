@@ -27,7 +27,6 @@ from tests.support.kind import (
     Release,
     build,
     drain_arguments,
-    kind_cluster,
     run,
 )
 from tests.support.objects import EXCLUDE, HASH, excluded_by, service
@@ -45,32 +44,6 @@ ON_THE_CONTROL_PLANE = (
     "tolerations[0].key=node-role.kubernetes.io/control-plane",
     "tolerations[0].operator=Exists",
 )
-
-
-@pytest.fixture(scope="module")
-def _kind():
-    with kind_cluster() as cluster:
-        shop.deploy(cluster)
-        yield cluster
-
-
-@pytest.fixture
-def kind(_kind, request):
-    """The cluster, with the shop running and no node cordoned."""
-    shop.wait_until_ready(_kind)
-    failures = request.session.testsfailed
-    yield _kind
-    if request.session.testsfailed > failures:
-        print(_kind.diagnosis())
-    _kind.kubectl("uncordon", *_kind.workers)
-
-
-@pytest.fixture
-def bare(kind):
-    """The cluster without nodeward."""
-    kind.helm("uninstall", "nodeward", "--ignore-not-found")
-    kind.nodeward("uninstall")
-    return kind
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from webhook._engine.inventory import Inventory
 from webhook._engine.nodes import Bits
 from webhook._engine.snapshot import Snapshot
-from webhook._model.objects import Node, NodeTerm, Taint, Toleration
+from webhook._model.objects import Key, Node, NodeTerm, Taint, Toleration
 from webhook._model.workload_wire import amounts
 from webhook._model.workloads import Amounts, AntiAffinity, Pod
 from webhook._rules import evictions
@@ -46,11 +46,16 @@ class Scheduler:
         self.schedulable: Bits = 0
         self._tainted: defaultdict[Taint, Bits] = defaultdict(int)
         self._by_priority: defaultdict[int, Bits] = defaultdict(int)
-        # By the namespace that it looks in, each anti-affinity and the nodes whose Pods have it.
-        self.repelling: defaultdict[str, dict[AntiAffinity, Bits]] = defaultdict(dict)
+        # By an anti-affinity and the namespace that it looks in, the nodes whose Pods have it.
+        self._repelling: defaultdict[tuple[str, AntiAffinity], Bits] = defaultdict(int)
         self._total_free: Counter[str] = Counter()
         for node in snapshot.nodes.values():
             self._add(node)
+        # By Pod, each topology key and the nodes whose Pods keep it out of their domain.
+        self.repelled_by: defaultdict[Key, list[tuple[str, Bits]]] = defaultdict(list)
+        for (namespace, term), nodes in self._repelling.items():
+            for pod in inventory.select(namespace, term.selector):
+                self.repelled_by[pod.key].append((term.topology_key, nodes))
         self.matching = functools.cache(self._matching)
         self.hosts = functools.cache(self._hosts)
 
@@ -65,9 +70,8 @@ class Scheduler:
         for pod in pods:
             for port in pod.placement.host_ports:
                 self.ports[port] |= bit
-            for namespace, term in _terms(pod):
-                terms = self.repelling[namespace]
-                terms[term] = terms.get(term, 0) | bit
+            for term in _terms(pod):
+                self._repelling[term] |= bit
         if node.alive and not node.unschedulable and not node.deleting:
             self.schedulable |= bit
             with contextlib.suppress(ValueError):  # an unreadable amount is no limit
@@ -213,14 +217,10 @@ class _Trial:
 
     def _repelled(self, pod: Pod) -> Bits:
         """The nodes that the Pod's anti-affinity rules out, or that of the Pods which stay."""
-        cluster, namespace = self._cluster, pod.key.namespace
-        near = [(term, cluster.hosts(where, term)) for where, term in _terms(pod)]
-        near += (
-            pair
-            for pair in cluster.repelling.get(namespace, {}).items()
-            if evictions.selects(pair[0].selector, pod.labels)
-        )
-        return _union(cluster.domains(t.topology_key, bits & self._staying) for t, bits in near)
+        cluster = self._cluster
+        near = [(term.topology_key, cluster.hosts(where, term)) for where, term in _terms(pod)]
+        near += cluster.repelled_by.get(pod.key, ())
+        return _union(cluster.domains(key, nodes & self._staying) for key, nodes in near)
 
     def _take(self, nodes: Bits, requests: Amounts) -> Bits:
         needs = (*requests, _ONE_POD)

@@ -1,5 +1,6 @@
 """Converts documents to model objects, and rejects what the API server would reject."""
 
+import contextlib
 import functools
 import re
 import unicodedata
@@ -121,7 +122,12 @@ def _group(api_version: str) -> str:
 
 
 def _decode(document: Document, kind: Kind, namespace: str) -> Any:
-    wire = coercion.decode(document.body, kind.codec)
+    wire = None
+    if kind in WORKLOAD_KINDS and isinstance(document.body, msgspec.Raw):
+        # A dump may hold 150,000 Pods, and coercing them would take most of the run.
+        with contextlib.suppress(msgspec.ValidationError):
+            wire = kind.codec.decode(document.body)
+    wire = wire or coercion.decode(document.body, kind.codec)
     if not wire.metadata.key.name:
         raise BrokenFileError(document.line(), f"this {document.kind} has no metadata.name")
     wire.metadata.namespace = (wire.metadata.namespace or namespace) if kind.namespaced else ""
