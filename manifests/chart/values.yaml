@@ -59,10 +59,10 @@ guard:
   # the right to patch every Pod: see docs/protect-pods.md.
   protectPods: false
   # A node port that answers 503 once its node is excluded, for load balancers with a hand-written
-  # pool. 0 is off. See docs/health-port.md.
+  # pool. 0 is off. See docs/drains.md.
   healthCheckNodePort: 0
 
-# Keeps a new node out of load balancers until it is healthy: see docs/join-gate.md.
+# Keeps a new node out of load balancers until it is healthy: see docs/integrations.md.
 joinGate:
   enabled: false
   # Keeps "patch nodes" while the gate is off, so that nodes it still holds are released.
@@ -81,11 +81,11 @@ dns:
   srv: true # false publishes no SRV records
   srvTrailingDot: true # false for external-dns 0.18 to 0.20
 
-# Keeps a NodeEligibility object for each Node: see docs/verdicts.md.
+# Keeps a NodeEligibility object for each Node: see docs/architecture.md.
 nodeVerdicts:
   enabled: true
 
-# The webhooks' TLS certificate: see docs/certificates.md.
+# The webhooks' TLS certificate: see docs/install.md#certificates.
 certificates:
   mode: self-managed # or cert-manager, or existing-secret
   lifetime: 2160h

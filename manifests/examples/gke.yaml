@@ -1,4 +1,4 @@
-# Chart values for GKE Standard. See docs/platforms.md.
+# Chart values for GKE Standard. See docs/install.md#platforms.
 
 # Each write to a Service makes the cloud controller resync its load balancer, so write seldom.
 hashScope: members

@@ -1,4 +1,4 @@
-# Chart values for k3s with its own ServiceLB. See docs/platforms.md.
+# Chart values for k3s with its own ServiceLB. See docs/install.md#platforms.
 
 # ServiceLB picks its nodes by itself, so a write at each cordon would gain nothing.
 hashScope: members

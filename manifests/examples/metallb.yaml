@@ -1,4 +1,4 @@
-# Chart values for bare metal with MetalLB. See docs/platforms.md.
+# Chart values for bare metal with MetalLB. See docs/install.md#platforms.
 
 # MetalLB goes on announcing from a node that is being drained, until it has the exclude label.
 guard:

@@ -226,6 +226,6 @@ def test_the_recipe_in_the_docs_reproduces_the_hash(cluster):
         ),
         service("web"),
     )
-    [recipe] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/hash.md").read_text(), re.DOTALL)
+    [recipe] = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/architecture.md").read_text())
     printed = cluster.plane.run("sh", "-ec", recipe.replace("jq ", f"{tool('jq')} ")).stdout
     assert printed.strip() == cluster.stamp("web")[0] == "v1:2faec8268ccf81ed"

@@ -1,4 +1,4 @@
-"""The rolling upgrade and the CI gate, run as their pages give them, and waiting for a check."""
+"""The rolling upgrade and the CI gate, run as the manual gives them, and waiting for a check."""
 
 import json
 import re
@@ -33,14 +33,15 @@ def shop(cluster, monkeypatch):
     return cluster
 
 
-def blocks(page, language):
-    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / "docs" / page).read_text())
+def blocks(page, heading, language):
+    section = (ROOT / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(rf"(?s)```{language}\n(.*?)```", section)
 
 
-def replay(page):
-    """Run each command that a page shows with its output. Returns the exit codes."""
+def replay(page, heading):
+    """Run each command that a section shows with its output. Returns the exit codes."""
     codes = []
-    for block in blocks(page, "console"):
+    for block in blocks(page, heading, "console"):
         command, _, output = block.partition("\n")
         result = run(*shlex.split(command.removeprefix("$ nodeward ")))
         assert result.stdout == output, command
@@ -49,14 +50,14 @@ def replay(page):
 
 
 def test_the_rolling_upgrade(shop, tmp_path):
-    assert replay("rolling-upgrade.md") == [1]
+    assert replay("drains.md", "Roll a pool") == [1]
     # In place of ssh, something that reports a new boot ID as a kubelet would.
     status = """'{"status": {"nodeInfo": {"bootID": "new"}}}'"""
     (tmp_path / "ssh").write_text(
         f"#!/bin/sh\nkubectl patch node $1 --subresource=status -p {status}"
     )
     (tmp_path / "ssh").chmod(0o755)
-    [script] = blocks("rolling-upgrade.md", "sh")
+    [script] = blocks("drains.md", "Roll a pool", "sh")
     setting = f"export PATH={tmp_path}:$PATH NODEWARD_TRAFFIC_DELAY=0s\n"
     result = shop.plane.run("sh", "-ec", setting + script, stdin="y\n")
     assert result.returncode == 0, result
@@ -68,7 +69,7 @@ def test_the_ci_gate(shop, tmp_path, monkeypatch):
     (tmp_path / "deploy").mkdir()
     (tmp_path / "deploy/api.json").write_text(json.dumps(service("api", min_eligible_node="2")))
     monkeypatch.chdir(tmp_path)
-    assert replay("ci-gate.md") == [1, 0, 1, 0]
+    assert replay("commands.md", "check") == [1, 0, 1, 0]
 
 
 def test_a_check_waits_until_it_passes_or_the_time_is_up(shop, monkeypatch):

@@ -240,7 +240,7 @@ def test_each_platforms_values_apply(cluster):
         objects = {each["kind"]: each for each in json.loads(applied.stdout)["items"]}
         pod = admitted_pod(cluster, objects["Deployment"])
         ports[example.stem] = pod["spec"]["containers"][0]["ports"][0]["containerPort"]
-        assert f"examples/{example.name}" in (ROOT / "docs/platforms.md").read_text()
+        assert f"examples/{example.name}" in (ROOT / "docs/install.md").read_text()
     leftovers = "---\n".join(everything)
     cluster.kubectl("delete", "--ignore-not-found", "--wait=false", "-f", "-", stdin=leftovers)
     others = dict.fromkeys(["aks", "eks", "k3s", "metallb", "openshift"], 9443)
