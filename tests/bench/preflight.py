@@ -10,9 +10,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import msgspec
+from tests.bench.footprint import run_program
 
 from tests.bench import population
-from tests.bench.footprint import run_program
 from tests.support import balancers, workloads
 
 _COMMANDS = {

@@ -61,8 +61,11 @@ def given(cluster, *manifests, nodes=3):
 
 
 def evict(cluster, owner, host, query=""):
+    return evict_pod(cluster, pod_name(owner, host), query)
+
+
+def evict_pod(cluster, name, query=""):
     """The refusal, or else the warnings."""
-    name = pod_name(owner, host)
     body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     try:
         return cluster.api.call("POST", f"{PODS.path('shop', name)}/eviction{query}", body).warnings

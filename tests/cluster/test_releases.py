@@ -6,11 +6,12 @@ import threading
 
 import pytest
 
+from tests.cluster.test_guard import evict_pod as evict
 from tests.support.cluster import SYSTEM
 from tests.support.objects import EXCLUDE, ingress, node, service
 from tests.support.tools import helm_template
 from tests.support.waiting import eventually
-from webhook._kube.errors import ApiError, KubeError
+from webhook._kube.errors import KubeError
 from webhook._model.resources import EVENTS, LEASES, PODS
 from webhook._model.workloads import BUDGETS, DEPLOYMENTS, REPLICA_SETS
 
@@ -108,17 +109,6 @@ def deploy(cluster, kubelets, kind="ClusterIP", *, budget=None, spec=None, **opt
 def working_endpoints(cluster):
     slices = cluster.api.get("/apis/discovery.k8s.io/v1/namespaces/shop/endpointslices")["items"]
     return sum(e["conditions"]["ready"] for each in slices for e in each["endpoints"] or ())
-
-
-def evict(cluster, name, query=""):
-    """The refusal, or else the warnings."""
-    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-    try:
-        return cluster.api.call("POST", f"{PODS.path('shop', name)}/eviction{query}", body).warnings
-    except ApiError as error:
-        if error.status != 429:
-            raise
-        return str(error)
 
 
 def pods(cluster):

@@ -171,6 +171,7 @@ def test_the_guard_component_does_what_the_chart_does(tmp_path):
         (["pods"], ["get", "list"]),
         (["poddisruptionbudgets"], ["list"]),
         (["servicel2statuses", "servicebgpstatuses"], ["list"]),
+        (["deployments", "replicasets"], ["get"]),
         (["nodes"], ["get", "patch"]),
     ]
 
