@@ -5,7 +5,7 @@ metadata:
   name: nodeward-hold
   labels:
     app.kubernetes.io/name: nodeward
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -55,7 +55,7 @@ metadata:
   name: nodeward-hold
   labels:
     app.kubernetes.io/name: nodeward
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   policyName: nodeward-hold
   validationActions: [Deny]
