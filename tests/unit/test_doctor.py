@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime, timedelta
+from unittest.mock import AsyncMock
 
 import pytest
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from tests.support.objects import EXCLUDE, excluded, model, node, ours
 from webhook._kube.published import Published
 from webhook._model.resources import WEBHOOK_CONFIGURATIONS
 from webhook._model.times import format_time
+from webhook._ops import doctor_features
 from webhook._ops.doctor import notable
 from webhook._ops.doctor_checks import (
     Calls,
@@ -99,3 +101,20 @@ def test_a_server_that_only_we_cannot_reach_is_not_called_down():
     probes = [{}, {Webhook("", ""): True}, {Webhook("", ""): False}]
     found = [check_server(unreachable, Calls(each), leads, "ns").failed for each in probes]
     assert found == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("version", "hooks", "guard", "expected"),
+    [
+        ((1, 30), ["pods.nodeward.io"], True, ("OK", "is registered")),
+        ((1, 30), [], True, ("Failed", "the cluster lacks pods.nodeward.io")),
+        ((1, 30), ["pods.nodeward.io"], False, ("Warning", "since the guard is off")),
+        ((1, 29), [], True, ("Warning", "before Kubernetes 1.30")),
+    ],
+)
+async def test_what_protecting_pods_needs(version, hooks, guard, expected, monkeypatch):
+    monkeypatch.setattr(doctor_features, "server_version", AsyncMock(return_value=version))
+    published = replace(GUARDING, guard_drains=guard, protect_pods=True)
+    webhooks = [Webhook("", name) for name in hooks]
+    check = await doctor_features.check_protect_pods(None, published, webhooks)
+    assert (check.status, expected[1] in check.detail) == (expected[0], True)
