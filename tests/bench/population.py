@@ -137,17 +137,19 @@ def endpoint_slice(size, number, variant=0):
 def pod(number, name, **spec):
     """One of a Service's Pods."""
     container = {"name": "main", "image": "main", "ports": [{"containerPort": 8080}]}
-    metadata = {"name": name, "namespace": namespace_of(number), "labels": {"app": f"s{number}"}}
+    labels = {"app": f"s{number}", "pod-template-hash": "7d4b9c6f58"}
+    metadata = {"name": name, "namespace": namespace_of(number), "labels": labels}
     return PODS.new(metadata, spec={"containers": [container], **spec})
 
 
 def pods_on(size, hosts):
     """The Pods that the slices put on each of these nodes, those of covered Services first."""
     found = defaultdict(list)
+    ready = {"status": {"phase": "Running", "conditions": objects.conditions()}}
     for number in range(size.services):
         for name, host in _placement(size, number).items():
             if host in hosts:
-                found[host].append(pod(number, name, nodeName=f"n{host}"))
+                found[host].append(pod(number, name, nodeName=f"n{host}") | ready)
     return found
 
 

@@ -112,7 +112,7 @@ class Rig:
     async def create(self, manifest):
         path = path_of(manifest)
         stored = await self.call("POST", path.rpartition("/")[0], manifest)
-        if manifest["kind"] == "Service" and "status" in manifest:
+        if manifest["kind"] != "Node" and "status" in manifest:  # only a Node's is kept
             await self.call("PATCH", f"{path}/status", {"status": manifest["status"]})
         return stored
 
