@@ -229,3 +229,27 @@ def test_an_unready_endpoint_of_a_second_family_wakes_a_service_with_dns_records
     with snapshot.observed_by(woken := Woken()):
         put(snapshot, endpoint_slice("web", *placed, **six))
     assert woken.names == {"web"}
+
+
+def test_a_pods_services_are_found_by_its_labels_as_their_selectors_change():
+    def selecting(name, namespace="shop", **selector):
+        manifest = service(name, "ClusterIP", namespace=namespace)
+        manifest["spec"]["selector"] = selector
+        return manifest
+
+    def found(**labels):
+        return sorted(view.service.key.name for view in snapshot.services_for("shop", labels))
+
+    snapshot = snapshot_of(
+        selecting("web", app="web"),
+        selecting("canary", app="web", track="canary"),
+        selecting("manual"),
+        selecting("elsewhere", "other", app="web"),
+    )
+    assert found(app="web", track="canary") == ["canary", "manual", "web"]
+    assert found(app="db", track="canary") == ["manual"]
+
+    put(snapshot, selecting("web", app="db"))
+    delete(snapshot, "Service", "manual")
+    assert found(app="web") == []
+    assert found(app="db") == ["web"]

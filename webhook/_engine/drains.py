@@ -430,7 +430,7 @@ class DrainRules:
         votes: Counter[str] = Counter()
         examples: dict[str, Key] = {}
         for key, sets, alike in self.served.through(self.excluded_by(Owner.DRAIN)):
-            if sets.follows_label and sets.plan.minimum.is_outage(sets.tally):
+            if not sets.serving.bits and sets.plan.minimum.nodes and sets.follows_label:
                 for name in sets.index.names(self._restorable(sets)):
                     votes[name] += len(alike)
                     examples.setdefault(name, key)

@@ -1,6 +1,6 @@
 """Keeps each Service's node sets up to date, at a cost that follows the change, not the cluster."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from operator import methodcaller
 
@@ -29,6 +29,8 @@ from webhook._providers.catalog import PROVIDERS
 from webhook._rules.policy import Policy, read_policy
 from webhook._rules.reasons import Reason, node_reasons
 from webhook._rules.settings import RuleSettings
+
+_PodLabel = tuple[str, ...]  # a namespace, then a key and its value unless there is no selector
 
 
 class Observer:
@@ -69,6 +71,7 @@ class Snapshot:
         self.unreadable: set[Key] = set()  # Services whose nodes cannot be worked out
         self.dns_requests: Index[str, Key] = Index()  # DNS name -> Services that ask for it
         self._by_address: Index[str, Key] = Index()  # ingress address or external IP -> Services
+        self._by_pod_label: Index[_PodLabel, Key] = Index()
         self._graced: set[str] = set()
         self._slices_by_service: Index[Key, Key] = Index()
         self._observers: list[Observer] = []
@@ -226,6 +229,14 @@ class Snapshot:
         """The Local Services that these nodes could answer for."""
         return self.proxied.union(*map(self.hosted.__getitem__, nodes)) & self.local
 
+    def services_for(self, namespace: str, labels: Mapping[str, str]) -> Iterator[View]:
+        """The Services that could send traffic to a Pod: they select it, or have no selector."""
+        for label in ((), *labels.items()):
+            for key in self._by_pod_label[namespace, *label]:
+                view = self.services[key]
+                if (view.service.pod_selector or {}).items() <= labels.items():
+                    yield view
+
     def slices_of(self, service: Key) -> list[EndpointSlice]:
         return [self.slices[key] for key in self._slices_by_service[service]]
 
@@ -278,6 +289,8 @@ class Snapshot:
         old_sets, new_sets = old.sets if old else None, new.sets if new else None
         self._by_address.remove(_addresses_of(old), key)
         self._by_address.add(_addresses_of(new), key)
+        self._by_pod_label.remove(_pod_label(old), key)
+        self._by_pod_label.add(_pod_label(new), key)
         self.dns_requests.remove(_dns_names(old), key)
         self.dns_requests.add(_dns_names(new), key)
         (self.local.add if new_sets and new_sets.plan.local else self.local.discard)(key)
@@ -380,6 +393,14 @@ def _outline(sets: Sets) -> object:
 
 def _addresses_of(view: View | None) -> Iterable[str]:
     return (*view.service.ingress_addresses, *view.service.external_ips) if view else ()
+
+
+def _pod_label(view: View | None) -> list[_PodLabel]:
+    """One label of a selector is enough to find it by, since a Pod must have them all."""
+    if view is None:
+        return []
+    selector = view.service.pod_selector or {}
+    return [(view.service.key.namespace, *max(selector.items(), default=()))]
 
 
 def _dns_names(view: View | None) -> Iterable[str]:

@@ -101,12 +101,8 @@ class PreStop(Feature):
         """A port or a probe counts too, since a Service is often created after its Pods."""
         if any(each.ports or each.readiness_probe for each in pod.spec.containers):
             return True
-        labels = pod.metadata.labels.items()
-        return any(
-            (selector := view.service.pod_selector) and selector.items() <= labels
-            for key, view in self.context.snapshot.services.items()
-            if key.namespace == namespace
-        )
+        services = self.context.snapshot.services_for(namespace, pod.metadata.labels)
+        return any(view.service.pod_selector for view in services)
 
     async def _has_sleep_action(self) -> bool:
         if (now := self.context.clock.monotonic()) >= self._version_expires:
