@@ -69,14 +69,14 @@ def test_any_other_is_left_alone_for_a_reason(change, words):
 @pytest.mark.parametrize(("leaving", "expected"), [({"n1"}, None), ({"n1", "n2"}, WEB)])
 def test_a_pod_on_a_leaving_node_is_no_survivor(leaving, expected):
     snapshot = snapshot_of(service("web", "ClusterIP"), endpoint_slice("web", "n1", "n2"))
-    services = releases.services_of(snapshot, Key("shop", pod_name("web", "n1")))
+    services = releases.services_of(snapshot, Pod(Key("shop", pod_name("web", "n1"))))
     assert releases.left_without_pods(snapshot, services, leaving) == expected
 
 
 def test_an_ignored_service_and_one_in_another_namespace_have_no_say():
     snapshot = snapshot_of(service("web", ignore="true"), endpoint_slice("web", "n1"))
     for namespace in ("shop", "other"):
-        assert releases.services_of(snapshot, Key(namespace, pod_name("web", "n1"))) == []
+        assert releases.services_of(snapshot, Pod(Key(namespace, pod_name("web", "n1")))) == []
 
 
 @pytest.mark.parametrize("text", ["", "{}", "[" * 100_000], ids=len)

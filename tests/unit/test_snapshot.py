@@ -253,3 +253,13 @@ def test_a_pods_services_are_found_by_its_labels_as_their_selectors_change():
     delete(snapshot, "Service", "manual")
     assert found(app="web") == []
     assert found(app="db") == ["web"]
+
+
+def test_a_judgement_is_out_of_date_once_a_service_has_moved_to_another_profile():
+    snapshot = snapshot_of(node("n1"), service("web"), endpoint_slice("web", "n1"))
+    effects = Judgement(snapshot, Change.of_node(snapshot.nodes["n1"], None)).effects
+    assert [effect.services for effect in effects] == [[Key("shop", "web")]]
+
+    revision = snapshot.revision
+    delete(snapshot, "EndpointSlice", "web-a")
+    assert snapshot.revision > revision

@@ -84,15 +84,15 @@ def why_not_kept(replica_set: Workload, deployment: Workload) -> str | None:
     return None
 
 
-def services_of(snapshot: Snapshot, pod: Key) -> list[Service]:
+def services_of(snapshot: Snapshot, pod: Pod) -> list[Service]:
     """The Services of any type that have the Pod as a working endpoint."""
-    return [
+    services = [
         view.service
-        for key, view in snapshot.services.items()
-        if key.namespace == pod.namespace
-        and not (isinstance(view.plan, Ignored) and view.plan.on_request)
-        and any(name == pod.name for _, name in _working(snapshot, key))
+        for view in snapshot.services_for(pod.key.namespace, pod.labels)
+        if not (isinstance(view.plan, Ignored) and view.plan.on_request)
+        and any(name == pod.key.name for _, name in _working(snapshot, view.service.key))
     ]
+    return sorted(services, key=lambda service: service.key)
 
 
 def left_without_pods(

@@ -57,7 +57,7 @@ class Snapshot:
     def __init__(self, rules: RuleSettings, *, cluster_ips: bool = False) -> None:
         """Commands pass `cluster_ips`, to judge those with external IPs or host ports as well."""
         self.rules, self._cluster_ips = rules, cluster_ips
-        self.revision = 0  # rises with every change that observers are told of
+        self.revision = 0  # rises with every change that could alter a judgement
         self.nodes: dict[str, Node] = {}
         self.services: dict[Key, View] = {}
         self.slices: dict[Key, EndpointSlice] = {}
@@ -353,6 +353,7 @@ class Snapshot:
         if (after := sets.profile) != before:
             sets.group.remove(key, before)
             sets.group.add(key, after)
+            self.revision += 1
 
     def _note_proxied(self, key: Key, backends: Backends | None) -> None:
         (self.proxied.add if backends and backends.proxied else self.proxied.discard)(key)

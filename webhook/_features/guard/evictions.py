@@ -22,7 +22,6 @@ from webhook._model.objects import Key, Node
 from webhook._model.resources import NODES, PODS
 from webhook._model.wire import NODE, Shape
 from webhook._model.workload_wire import POD
-from webhook._model.workloads import Pod
 from webhook._rules.evictions import is_hold_pod
 from webhook._rules.leaving import Timers, is_leaving, may_leave
 from webhook._rules.messages import by_name, node_phrase
@@ -105,8 +104,10 @@ class EvictionHandler:
             return held
         node = await self._read_node(pod.node)
         await self._state.gather_evidence(node, self._timers(node, key))
-        ruling = self._rehearse(key, node) if dry_run else await self._take_part(key, node)
-        own = await self._replace_first(pod, node, deadline, dry_run=dry_run, act=may_hold)
+        ruling = own = Ruling()
+        if drain := self._drain_of(key, node, dry_run=dry_run):
+            ruling = self._state.rule(drain, key) if dry_run else await self._take_part(key, drain)
+            own = await self._releaser.rule(pod, drain, act=may_hold, deadline=deadline)
         if own.wait and may_hold:
             self._replacing[key] = held = self._hold(node, own.wait)
             return held
@@ -123,29 +124,20 @@ class EvictionHandler:
             warnings.append(f"nodeward would hold evictions from {subject} for {awaited}")
         return Decision(warnings=warnings)
 
-    async def _replace_first(
-        self, pod: Pod, node: Node, deadline: float, *, dry_run: bool, act: bool
-    ) -> Ruling:
-        rehearsal = dry_run and not self._context.settings.dry_run
-        if not (pod.ready and (rehearsal or may_leave(node, self._snapshot.rules))):
-            return Ruling()
-        drain = self._state.judge(node, self._timers(node, pod.key))
-        return await self._releaser.rule(pod, drain, act=act, deadline=deadline)
-
-    def _rehearse(self, pod: Key, node: Node) -> Ruling:
-        """In a client's dry run the cordon was a dry run too, so the node does not show it."""
-        if self._context.settings.dry_run and not may_leave(node, self._snapshot.rules):
-            return Ruling()
-        return self._state.rule(self._state.judge(node, self._timers(node, pod)), pod)
-
-    async def _take_part(self, pod: Key, node: Node) -> Ruling:
-        """Count the eviction as part of the node's drain, which it starts if none is under way."""
+    def _drain_of(self, pod: Key, node: Node, *, dry_run: bool) -> Drain | None:
+        """The drain that an eviction is part of, or would start."""
         state = self._state
-        if not may_leave(node, self._snapshot.rules):
-            return Ruling()
-        if state.timers.running(node) is None:
+        # In a client's dry run the cordon was a dry run too, so the node does not show it.
+        rehearsal = dry_run and not self._context.settings.dry_run
+        if not (rehearsal or may_leave(node, self._snapshot.rules)):
+            return None
+        if not dry_run and state.timers.running(node) is None:
             state.rules.history.note_drain(node.name)
-        drain = state.judge(node, self._timers(node, pod))
+        return state.judge(node, self._timers(node, pod))
+
+    async def _take_part(self, pod: Key, drain: Drain) -> Ruling:
+        """Count the eviction as part of the node's drain, which it starts if none is under way."""
+        state, node = self._state, drain.node
         ruling, write = state.rule(drain, pod), state.timers.store(drain)
         # Without the annotation the leader excludes nothing, so a hold would gain nothing.
         if write and names.LEAVING_SINCE not in node.annotations:

@@ -77,7 +77,7 @@ class PodReleaser:
         release = releases.release_of(pod)
         if not (release and pod.ready and self._patience(drain) > 0):
             return Ruling()
-        services, client = releases.services_of(self._snapshot, pod.key), self._context.client
+        services, client = releases.services_of(self._snapshot, pod), self._context.client
         if services and not self._is_last(pod, drain):
             if key := self.unsettled(pod, services):
                 awaited = f"its replacement to have served {key} for the traffic delay"
@@ -128,7 +128,7 @@ class PodReleaser:
 
         replica_set = await _owner(client, pod, REPLICA_SETS)
         deployment = replica_set and await _owner(client, replica_set, DEPLOYMENTS)
-        services = releases.services_of(self._snapshot, pod.key)
+        services = releases.services_of(self._snapshot, pod)
         why = releases.why_not_releasable(pod, replica_set, deployment, services, budgets)
         if why := why or self._why_no_room(pod, drain):
             return left_alone(why)
@@ -181,7 +181,7 @@ class PodReleaser:
         return None
 
     def _is_last(self, pod: Pod, drain: Drain) -> Key | None:
-        services = releases.services_of(self._snapshot, pod.key)
+        services = releases.services_of(self._snapshot, pod)
         return releases.left_without_pods(self._snapshot, services, self._leaving(drain))
 
     def _leaving(self, drain: Drain) -> set[str]:

@@ -141,7 +141,7 @@ class ReturnController(Controller[Key]):
 
     def _traffic_has_moved(self, pod: Pod) -> bool:
         """A Local Service's load balancer may have dropped the old node by now."""
-        local = [each for each in releases.services_of(self.snapshot, pod.key) if each.local]
+        local = [each for each in releases.services_of(self.snapshot, pod) if each.local]
         return bool(local) and not (self._releaser and self._releaser.unsettled(pod, local))
 
 
