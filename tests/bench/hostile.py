@@ -12,7 +12,7 @@ from tests.support.reviews import review
 from tests.support.server import unverified_tls
 from webhook._model.resources import DAEMON_SETS, ENDPOINT_SLICES, SERVICES
 
-_ROOM = 200  # MiB between the manifests' memory request and their limit
+_ROOM = 200  # MiB that the manifests' memory limit leaves above a large cluster's needs
 _TIMEOUT = 2  # seconds that the API server waits for a review
 _ORDINARY = json.dumps(review("UPDATE", node("n0", cordoned=True), node("n0"), dryRun=True))
 _PIECE = b" " * 2**16
@@ -23,6 +23,7 @@ _TENANT = "other"
 _FLOODS = {
     "64 bodies of 7 MiB": (64, 7 * 2**20, 0),
     "590 stalled bodies of 1 MiB": (590, 2**20, 1),
+    "2,000 silent connections": (2000, 0, 0),
 }
 
 
@@ -30,6 +31,8 @@ async def _send(connection, size, withheld):
     reader, writer = connection
     with contextlib.suppress(OSError):  # which includes running out of patience
         async with asyncio.timeout(_PATIENCE):
+            if not size:
+                await reader.readline()
             writer.write(b"POST /validate HTTP/1.1\r\nhost: h\r\ncontent-length: %d\r\n\r\n" % size)
             writer.write(_ORDINARY.encode())
             for left in range(size - withheld - len(_ORDINARY), 0, -len(_PIECE)):

@@ -4,13 +4,13 @@ The input is compact JSON in a folder, with a file for each namespace. No cluste
 """
 
 import statistics
+import subprocess
 import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 import msgspec
-from tests.bench.footprint import run_program
 
 from tests.bench import population
 from tests.support import balancers, workloads
@@ -22,13 +22,32 @@ _COMMANDS = {
     "simulate drain, a zone": ("simulate", "drain", "-l", "topology.kubernetes.io/zone=z0"),
 }
 _ROUNDS = 3
+_SIZE = population.Size(5000)
+_MEASURING = """
+import os, sys, time
+_, report, *command = sys.argv
+started = time.monotonic()
+_, status, usage = os.wait4(os.posix_spawnp(command[0], command, os.environ), 0)
+seconds = time.monotonic() - started
+print(os.waitstatus_to_exitcode(status), seconds, usage.ru_maxrss, file=open(report, "w"))
+"""
+
+
+def run_program(*command, codes):
+    """The seconds and the peak MiB that a program takes."""
+    # Linux starts a child's peak at its parent's size, so the parent must be a small one.
+    with tempfile.NamedTemporaryFile("r") as report:
+        parent = [sys.executable, "-I", "-S", "-c", _MEASURING, report.name, *command]
+        subprocess.run(parent, check=True, stdout=subprocess.DEVNULL)
+        code, seconds, peak = map(float, report.read().split())
+    assert code in codes, command
+    return seconds, peak / 1024
 
 
 def _application(size, number):
     """A Service with its Deployment and 15 Pods. Half have a budget, a tenth an anti-affinity."""
     app, endpoints = f"s{number}", population.endpoint_slice(size, number)
     service = population.service(size, number)
-    service["spec"]["selector"] = {"app": app}
     replicas = len(endpoints["endpoints"])
     objects = [
         workloads.workload(app, replicas, "Deployment"),
@@ -63,7 +82,7 @@ def _application(size, number):
     return [service, endpoints, *objects]
 
 
-def write(folder, size=population.LARGE):
+def write(folder, size=_SIZE):
     files = defaultdict(list)
     objects = [population.node(size, number) for number in range(size.nodes)]
     for each in objects:
