@@ -9,6 +9,7 @@ from tests.cluster.test_guard import (
     OURS,
     SINCE,
     _no_pods_afterwards,  # noqa: F401
+    drain,
     evict,
     evict_in_the_end,
     given,
@@ -83,6 +84,7 @@ def test_a_forgotten_exclusion_is_named_and_a_stray_eviction_is_abandoned(cluste
     assert is_held(evict(cluster, "web", "n2"))
     evict_in_the_end(cluster, "web", "n2")
     assert labels(cluster) == [None, OURS]
+    drain(cluster, "n2")  # for its hold Pod
     assert wait_for_phase(cluster, "n2", "Drained")["since"] > two["since"]
 
 
