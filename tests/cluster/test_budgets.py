@@ -9,6 +9,7 @@ from tests.support.cli import run
 from tests.support.objects import node
 from tests.support.waiting import eventually
 from tests.support.workloads import app_service, budget, owned_by, pod, remove_all, store, workload
+from webhook._kube.client import Client
 from webhook._kube.errors import ApiError
 from webhook._model.resources import PODS
 from webhook._model.workloads import BUDGETS
@@ -109,3 +110,20 @@ def test_what_the_server_would_protect_is_no_failure(cluster, controlled):
     opted_out = findings()
     cluster.kubectl("label", "namespace", "shop", "nodeward.io/protect-")
     assert opted_out == (1, [("BudgetBlocks", True), ("LastPod", True)])
+
+
+def test_plan_reads_pods_a_page_at_a_time(cluster, controlled, monkeypatch):
+    request, limits = Client.request, []
+
+    async def recording(self, method, path, *arguments, **options):
+        if path == PODS.path():
+            limits.append(options["query"]["limit"])
+        return await request(self, method, path, *arguments, **options)
+
+    monkeypatch.setattr(Client, "request", recording)
+    monkeypatch.setattr("webhook._kube.listing._PAGE_SIZE", 2)
+    cluster.create(node("n1"), node("n2"))
+    for number in range(5):
+        store(cluster, pod("bare", "n1", number, owners=None))
+    findings = json.loads(run("plan", "n1", "-ojson").stdout)["findings"]
+    assert (len(findings), len(limits) >= 3, set(limits)) == (5, True, {2})
