@@ -24,7 +24,7 @@ class Resync(NamedTuple):
     """The value of the annotation. A Service without one has the default."""
 
     excluded: str = _NO_NODES  # a hash, since the Service's readers may have no right to Nodes
-    time: float | None = None
+    time: float | None = None  # None if the Service was created with it, which resyncs nothing
 
     @classmethod
     def stored_on(cls, view: View) -> "Resync":
@@ -34,7 +34,7 @@ class Resync(NamedTuple):
         return cls(excluded, parse_time(time))
 
     def __str__(self) -> str:
-        return f"{self.excluded},time={format_micro_time(self.time or 0)}"
+        return self.excluded + (f",time={format_micro_time(self.time)}" if self.time else "")
 
 
 def has_service_controller(view: View) -> bool:
@@ -66,7 +66,7 @@ def is_owed(view: View, snapshot: Snapshot) -> bool:
     return _takes_annotation(view) and Resync.stored_on(view).excluded != _hash(view, snapshot)
 
 
-def next_value(view: View, snapshot: Snapshot, now: float) -> str | None:
+def next_value(view: View, snapshot: Snapshot, now: float | None) -> str | None:
     """A value that differs from the stored one. Where possible, that is None for no exclusions."""
     if not _takes_annotation(view):
         return None

@@ -62,8 +62,7 @@ class Hash(Feature):
         ):
             stamp = view.stamp
             if old is None and resync.is_owed(view, snapshot):  # which saves a second write
-                now = self.context.clock.unix()
-                stamp = stamp._replace(resync=resync.next_value(view, snapshot, now))
+                stamp = stamp._replace(resync=resync.next_value(view, snapshot, None))
         else:
             # Keeping what is stored leaves `kubectl diff` empty, and gives an operator that strips
             # our annotations nothing to loop over. Bringing it up to date is the controller's job.
