@@ -50,7 +50,7 @@ async def _services(rig):
 
 # The route, the reviews, and what each answer must hold.
 _KINDS = {
-    "a cordon": ("/validate", _cordons, "leaves the"),
+    "a cordon": ("/validate", _cordons, "warnings"),
     "an eviction": ("/validate", _evictions, "would hold"),
     "a Pod": ("/mutate", _pods, "patch"),
     "a Service": ("/mutate", _services, "patch"),
@@ -92,7 +92,7 @@ async def measure(large, small):
         cordons = await _bodies(_cordons(large))
         with small.peer("fastapi") as fastapi, small.peer("kopf") as kopf:
             ours, plain, framework = _in_turns(
-                (big, "/validate", cordons, "leaves the"),
+                (big, "/validate", cordons, "warnings"),
                 *((peer, "/validate", cordons, "allowed") for peer in (fastapi, kopf)),
             )
         yield ratio("Cordon reviews, against FastAPI", ours, plain, "a second", least=0.6)

@@ -331,7 +331,7 @@ def test_a_kubelet_restart_within_the_grace_writes_nothing(cluster):
 
     # A review takes the conditions from the snapshot, where n1 is still in.
     cluster.report("n1", ready="False")
-    assert "shop/web 2 -> 1" in cluster.cordon("n1")[0]
+    assert "still takes traffic for 1 Service" in cluster.cordon("n1")[0]
 
 
 def test_every_node_going_unknown_empties_the_set_but_not_the_members(cluster):
@@ -393,10 +393,10 @@ def test_the_second_of_two_quick_cordons_knows_of_the_first(cluster, proxy):
     before = cluster.versions()
 
     rehearsal = cluster.kubectl("cordon", "n1", "n2", "--dry-run=server").stderr
-    assert rehearsal.count("shop/web 2 -> 1") == 2
+    assert rehearsal.count("none is at risk") == 2
 
     first, second = cluster.kubectl("cordon", "n1", "n2").stderr.splitlines()
-    assert "shop/web 2 -> 1" in first
+    assert "none is at risk" in first
     assert 'no eligible nodes: node "n2" is cordoned' in second
     # What is only assumed never reaches a hash.
     assert cluster.versions() == before

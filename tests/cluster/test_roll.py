@@ -322,12 +322,12 @@ def test_a_second_roll_is_refused_and_ctrl_c_stops_the_first(pool, log):
 def test_a_user_who_may_not_list_pods_is_told_so(pool, log):
     rules = "--verb=list --resource=nodes,services,endpointslices.discovery.k8s.io,daemonsets.apps"
     script = (
-        f"kubectl create clusterrole lister {rules}; kubectl -n other create sa lister;"
-        " kubectl create clusterrolebinding lister --clusterrole=lister"
-        " --serviceaccount=other:lister; kubectl -n other create token lister"
+        f"kubectl create clusterrole podless {rules}; kubectl -n other create sa podless;"
+        " kubectl create clusterrolebinding podless --clusterrole=podless"
+        " --serviceaccount=other:podless; kubectl -n other create token podless"
     )
     token = pool.plane.run("sh", "-ec", script).stdout.split()[-1]
-    user = f"--kubeconfig={pool.plane.write_kubeconfig('lister', token)}"
+    user = f"--kubeconfig={pool.plane.write_kubeconfig('podless', token)}"
     result = run("simulate", "drain", "n1", user)
     assert result.stdout.endswith("Pods were not checked: you may not list pods.\n"), result
     refused = run(*POOL, user, *log.command())

@@ -62,7 +62,7 @@ async def test_a_leader_that_is_cut_off_stops_well_before_the_next_starts():
 
     links, campaigns = [Link(store), Link(store)], []
     for link in links:
-        elector = Elector(link, clock, "here", "nodeward", mock.Mock(annotation=lambda _: {}))
+        elector = Elector(link, clock, "here", "nodeward", mock.Mock(annotation=dict))
         campaigns.append(asyncio.create_task(elector.run(lead, fit=lambda: True)))
         await asyncio.sleep(100)
     assert len(spells) == 1
