@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.objects import EXCLUDE, excluded, model, node, ours
-from webhook._kube.published import Published
+from webhook._kube.published_settings import Published
 from webhook._model.resources import WEBHOOK_CONFIGURATIONS
 from webhook._model.times import format_time
 from webhook._ops import doctor_features

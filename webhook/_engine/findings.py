@@ -17,7 +17,7 @@ from webhook._engine.snapshot import Snapshot
 from webhook._model.objects import Key
 from webhook._model.resources import NODES, PODS, SERVICES
 from webhook._model.workloads import BUDGETS, Pod, PodSelector
-from webhook._rules import evictions
+from webhook._rules import disruption
 from webhook._rules.text import counted, first_few
 
 _PROTECTED = "none: the server's --protect-pods starts another Pod first"
@@ -123,7 +123,7 @@ class Preflight:
     def can_lose_last_pod(self, service: Key) -> bool:
         """Not if a drain evicts only some of its Pods, nor if their one budget keeps one."""
         pods, budgets = self.working[service], self.inventory.budgets_by_pod
-        if not pods or not all(map(evictions.is_evicted_by_drain, pods)):
+        if not pods or not all(map(disruption.is_evicted_by_drain, pods)):
             return False
         return not any(
             each.counts
@@ -164,7 +164,7 @@ def budget_blocks(drain: ProposedDrain) -> Iterator[Finding]:
     budgets = drain.cluster.inventory.budgets_by_pod
     grouped = defaultdict(list)
     for pod in drain.pods:
-        if (found := budgets.get(pod.key)) and not evictions.ignores_budgets(pod):
+        if (found := budgets.get(pod.key)) and not disruption.ignores_budgets(pod):
             grouped[tuple(each.budget.key for each in found)].append(pod)
     for (first, *others), pods in grouped.items():
         ref = Ref(BUDGETS.kind, first)
@@ -188,7 +188,7 @@ def _refusal(each: CountedBudget, pods: Sequence[Pod]) -> tuple[str, str, list[P
     budget, counts = each.budget, each.counts
     if counts is None:
         return None
-    refused = [pod for pod in pods if not evictions.allows(budget, counts, pod)]
+    refused = [pod for pod in pods if not disruption.allows(budget, counts, pod)]
     if not refused:
         bare = [pod for pod in pods if pod.ready and pod.controller is None]
         if len(bare) <= counts.evictions:

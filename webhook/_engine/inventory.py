@@ -16,8 +16,8 @@ from webhook._model.workloads import (
     PodSelector,
     Workload,
 )
-from webhook._rules import evictions
-from webhook._rules.evictions import Allowance
+from webhook._rules import disruption
+from webhook._rules.disruption import Allowance
 
 # The controllers of these kinds have no replica count.
 _UNSCALABLE = {("apps/v1", "DaemonSet"), ("batch/v1", "Job"), ("v1", "Node")}
@@ -78,7 +78,7 @@ class Inventory:
         candidates = min((index.get(pair, []) for pair in (*selector.labels, None)), key=len)
         if len(selector.labels) == 1 and not selector.expressions:
             return index.get(selector.labels[0], [])
-        return [pod for pod in candidates if evictions.selects(selector, pod.labels)]
+        return [pod for pod in candidates if disruption.selects(selector, pod.labels)]
 
     @cached_property
     def _by_label(self) -> dict[str, dict[tuple[str, str] | None, list[Pod]]]:
@@ -128,13 +128,13 @@ class Inventory:
         pods = self.select(namespace, budget.selector) if budget.selector else []
         controllers = {pod.controller for pod in pods if pod.controller}
         scale: int | None = 0
-        if evictions.needs_scale(budget):
+        if disruption.needs_scale(budget):
             if any((each.api_version, each.kind) in _UNSCALABLE for each in controllers):
                 return CountedBudget(budget, pods, Allowance(0, 0, 0))
             scale = self._scale(namespace, controllers)
             if scale is None and budget.status:  # such as a custom resource's
                 scale = budget.status.expected
-        counts = None if scale is None else evictions.allowance(budget, pods, scale)
+        counts = None if scale is None else disruption.allowance(budget, pods, scale)
         return CountedBudget(budget, pods, counts)
 
     def _scale(self, namespace: str, controllers: Iterable[Controller]) -> int | None:
@@ -145,5 +145,5 @@ class Inventory:
         """The Pods whose end a drain of these nodes brings about."""
         for name in nodes:
             for pod in self.by_node.get(name, ()):
-                if evictions.is_evicted_by_drain(pod) and not (pod.finished or pod.deleting):
+                if disruption.is_evicted_by_drain(pod) and not (pod.finished or pod.deleting):
                     yield pod

@@ -16,7 +16,7 @@ from webhook._engine.snapshot import Snapshot
 from webhook._model.objects import Key, Node, NodeTerm, Taint, Toleration
 from webhook._model.workload_wire import amounts
 from webhook._model.workloads import Amounts, AntiAffinity, Pod
-from webhook._rules import evictions
+from webhook._rules import disruption
 from webhook._rules.daemon_sets import covers
 from webhook._rules.selectors import NodeFilter, Selector, SelectorError, from_fields
 
@@ -247,7 +247,7 @@ def _terms(pod: Pod) -> Iterator[tuple[str, AntiAffinity]]:
 
 
 def _selects(namespace: str, term: AntiAffinity, pod: Pod) -> bool:
-    return namespace == pod.key.namespace and evictions.selects(term.selector, pod.labels)
+    return namespace == pod.key.namespace and disruption.selects(term.selector, pod.labels)
 
 
 def _total(pods: Iterable[Pod]) -> Counter[str]:

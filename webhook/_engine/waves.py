@@ -27,7 +27,7 @@ from webhook._model import names
 from webhook._model.objects import Key
 from webhook._model.resources import SERVICES
 from webhook._model.workloads import Pod
-from webhook._rules.evictions import is_evicted_by_drain
+from webhook._rules.disruption import is_evicted_by_drain
 from webhook._rules.messages import by_name
 from webhook._rules.risk import Effect
 

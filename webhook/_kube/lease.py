@@ -10,7 +10,7 @@ from typing import Any
 
 from webhook._kube.client import Client
 from webhook._kube.errors import ConflictError, KubeError
-from webhook._kube.published import Published
+from webhook._kube.published_settings import Published
 from webhook._kube.timing import Clock
 from webhook._model.resources import LEASES, Json
 

@@ -14,7 +14,7 @@ from webhook._engine.snapshot import Snapshot
 from webhook._kube.client import Client
 from webhook._kube.errors import ApiError, KubeError
 from webhook._kube.listing import fill
-from webhook._kube.published import Published, read_published
+from webhook._kube.published_settings import Published, read_published
 from webhook._kube.timing import Clock
 from webhook._model import names
 from webhook._model.objects import Node, Owner

@@ -19,7 +19,7 @@ from webhook._kube.client import Client
 from webhook._kube.errors import KubeError
 from webhook._kube.lease import RETRY_PERIOD
 from webhook._kube.listing import items
-from webhook._kube.published import Published
+from webhook._kube.published_settings import Published
 from webhook._model import names
 from webhook._model.objects import Key
 from webhook._model.resources import (

@@ -10,7 +10,7 @@ from webhook._features.pre_stop import PODS_WEBHOOK, SLEEP_SINCE
 from webhook._kube.access import server_version
 from webhook._kube.client import Client
 from webhook._kube.errors import KubeError
-from webhook._kube.published import Published
+from webhook._kube.published_settings import Published
 from webhook._model.objects import Key
 from webhook._model.resources import ADMISSION_POLICIES
 from webhook._ops.doctor_checks import APPLY_AGAIN, Check, Status, Webhook, logs_command, unknown

@@ -8,7 +8,7 @@ from webhook._engine.provenance import origin
 from webhook._kube.client import Client
 from webhook._kube.errors import KubeError
 from webhook._kube.listing import items
-from webhook._kube.published import find_published
+from webhook._kube.published_settings import find_published
 from webhook._model.decoding import decoder
 from webhook._model.resources import NODES, Json
 from webhook._model.wire import NODE

@@ -13,7 +13,7 @@ from webhook._features.pre_stop import PODS_WEBHOOK, SLEEP_SINCE
 from webhook._kube.access import server_version
 from webhook._kube.client import APPLY_PATCH, Client
 from webhook._kube.lease import LEASE_DURATION, RETRY_PERIOD
-from webhook._kube.published import installed_namespace
+from webhook._kube.published_settings import installed_namespace
 from webhook._kube.timing import Clock
 from webhook._model import names, resources
 from webhook._model.errors import NodewardError

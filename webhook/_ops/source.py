@@ -32,7 +32,7 @@ from webhook._rules.text import counted, first_few, quoted
 
 if TYPE_CHECKING:
     from webhook._kube.client import Client
-    from webhook._kube.published import Published
+    from webhook._kube.published_settings import Published
 
 T = TypeVar("T")
 
@@ -218,7 +218,7 @@ class Source:
     async def fetch(self, client: "Client", whole_cluster: bool, *, quietly: bool) -> Snapshot:
         """List the cluster, once the server's settings are known."""
         from webhook._kube.listing import fill
-        from webhook._kube.published import UnreadableSettingsError, find_published
+        from webhook._kube.published_settings import UnreadableSettingsError, find_published
         from webhook._ops.inventory import fill_inventory
 
         cause = "no server has published its own"

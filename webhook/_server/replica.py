@@ -13,7 +13,7 @@ from webhook._engine.snapshot import Snapshot
 from webhook._features.catalog import FEATURES
 from webhook._kube.client import Client
 from webhook._kube.lease import Elector
-from webhook._kube.published import Published
+from webhook._kube.published_settings import Published
 from webhook._kube.timing import Clock
 from webhook._kube.watch import Caches, OptionalWatch, Watch, WatchStats
 from webhook._model import names

@@ -17,7 +17,7 @@ from webhook.cli._options import NAMESPACE, credentials, option, output_format
 from webhook.cli._output import Row, folded, print_data, print_table, say
 
 if TYPE_CHECKING:
-    from webhook._kube.published import Published
+    from webhook._kube.published_settings import Published
     from webhook._ops.doctor import Report
 
 _COLOURS = {"Warning": "yellow", "Unknown": "yellow", "Failed": "red"}

@@ -22,7 +22,7 @@ from webhook._model.objects import Key, Node
 from webhook._model.resources import NODES, PODS
 from webhook._model.wire import NODE, Shape
 from webhook._model.workload_wire import POD
-from webhook._rules.evictions import is_hold_pod
+from webhook._rules.disruption import is_hold_pod
 from webhook._rules.leaving import Timers, is_leaving, may_leave
 from webhook._rules.messages import by_name, node_phrase
 from webhook._rules.overrides import suggested_override

@@ -23,7 +23,7 @@ from webhook._model.objects import Key, Node, is_pending
 from webhook._model.resources import POD_TEMPLATES, PODS
 from webhook._model.workload_wire import POD
 from webhook._model.workloads import Pod
-from webhook._rules.evictions import is_hold_pod
+from webhook._rules.disruption import is_hold_pod
 from webhook._rules.messages import node_phrase
 from webhook._rules.reasons import taints_among
 from webhook._runtime.cleanup import Cleaner

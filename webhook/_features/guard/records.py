@@ -20,7 +20,7 @@ from webhook._model.resources import NODES, PODS
 from webhook._model.times import format_time
 from webhook._model.workload_wire import BUDGET, POD
 from webhook._model.workloads import BUDGETS, Budget, Pod
-from webhook._rules.evictions import budgets_of, ignores_budgets, is_evicted_by_drain
+from webhook._rules.disruption import budgets_of, ignores_budgets, is_evicted_by_drain
 from webhook._rules.leaving import DrainPhase, DrainRecord, is_leaving, stored_record
 from webhook._rules.reasons import is_excluded
 from webhook._rules.text import counted

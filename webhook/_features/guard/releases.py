@@ -26,7 +26,7 @@ from webhook._model.objects import Key, Service
 from webhook._model.resources import PODS, Json, Resource
 from webhook._model.workload_wire import BUDGET, POD, WORKLOADS
 from webhook._model.workloads import BUDGETS, DEPLOYMENTS, REPLICA_SETS, Budget, Pod, Workload
-from webhook._rules.evictions import budgets_of
+from webhook._rules.disruption import budgets_of
 from webhook._rules.leaving import can_wait
 from webhook._rules.messages import node_phrase
 from webhook._rules.reasons import taints_among

@@ -22,7 +22,7 @@ from webhook._model.workload_wire import POD
 from webhook._model.workloads import Pod
 from webhook._ops.roll.record import Record, RollError, Step, annotations_for
 from webhook._ops.roll.report import Report
-from webhook._rules.evictions import is_evicted_by_drain
+from webhook._rules.disruption import is_evicted_by_drain
 from webhook._rules.text import first_few, span
 from webhook._runtime.exclude_label import set_owner
 
