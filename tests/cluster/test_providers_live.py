@@ -1,6 +1,7 @@
 """Providers' objects on a real API server, under CRDs that come and go."""
 
 import contextlib
+import re
 
 from tests.support.balancers import (
     ALLOCATED,
@@ -104,6 +105,16 @@ def test_hashes_follow_metallb_and_cilium_from_their_install_to_their_removal(cl
     cluster.wait_for_nodes("blue", "n1", "n2", "n3")
     cluster.wait_for_nodes("red", "n1", "n2", "n3")
     cluster.wait_for_nodes("layer-2")
+    assert server.is_ready()
+
+
+def test_kinds_that_are_not_installed_share_one_request_in_each_period(cluster, proxy):
+    server = cluster.serve(PROMPT, through=proxy)
+    proxy.requests.clear()
+    eventually(lambda: proxy.count("GET", "/apis") >= 2)
+    paths = [path for _, path, *_ in proxy.requests]
+    assert [path for path in paths if re.search("metallb|cilium|calico", path)] == []
+    assert paths.count("/apis") < 10  # one for each such kind would make that many at once
     assert server.is_ready()
 
 
@@ -220,7 +231,7 @@ def test_a_forbidden_calico_configuration_costs_one_log_line_and_no_false_safe(c
 def test_exclude_says_that_the_label_moves_nothing_for_kube_vip(cluster):
     web = balancer({"kube-vip.io/vipHost": "n1"}) | ingress("192.0.2.1")
     cluster.create(*ZONES, web, endpoint_slice("web", "n2"))
-    result = cluster.nodeward("exclude", "n1")
+    result = cluster.nodeward("exclude", "n1", "--traffic-delay=0s")
     said = result.stdout + result.stderr
     assert ("shop/web" in said, "kube-vip's DaemonSet" in said) == (True, True)
     assert "out of load balancers" not in said

@@ -65,6 +65,25 @@ async def served_as(client: Client, resource: Resource) -> Resource | None:
     return None
 
 
+class ApiVersions:
+    """Lets all who wait for a CustomResourceDefinition share one request in each period."""
+
+    def __init__(self, client: Client, period: float) -> None:
+        self._client, self.period = client, period
+        self._next: asyncio.Future[set[str]] | None = None
+
+    async def next_poll(self) -> set[str]:
+        """The API versions that the cluster serves, at most one period from now."""
+        if self._next is None or self._next.done():
+            self._next = asyncio.ensure_future(self._poll())
+        return await self._next
+
+    async def _poll(self) -> set[str]:
+        await asyncio.sleep(self.period)
+        groups = (await self._client.request("GET", "/apis")).json()["groups"]
+        return {each["groupVersion"] for group in groups for each in group["versions"]}
+
+
 async def _allowed(client: Client, verb: str, need: Need) -> bool:
     attributes = {
         "verb": verb,

@@ -13,7 +13,7 @@ from typing import Any, Generic
 
 import msgspec
 
-from webhook._kube.access import served_as
+from webhook._kube.access import ApiVersions, served_as
 from webhook._kube.client import Client
 from webhook._kube.errors import ApiError, KubeError, NotFoundError, api_error
 from webhook._kube.listing import History, HistoryError, pages
@@ -244,21 +244,26 @@ class OptionalWatch(Watch[M]):
     """
 
     def __init__(
-        self, *arguments: Any, report: Callable[[str | None], None], **options: Any
+        self,
+        *arguments: Any,
+        versions: ApiVersions,
+        report: Callable[[str | None], None],
+        **options: Any,
     ) -> None:
         super().__init__(*arguments, **options)
         self._preferred = self.resource  # `resource` is the API version that the cluster serves
-        self._report = report
+        self._versions, self._report = versions, report
         self._readable = True
         self._refusals = 0  # since the last list
-        self._poll = min(self._timeout / 3, 10)
 
     async def _list(self) -> None:
+        wanted = {each.api_version for each in self._preferred.variants}
         while not (served := await served_as(self._client, self._preferred)):
             self._forget(set(self._known))
             self._hear()
             self._settle(None)
-            await asyncio.sleep(self._poll)
+            while wanted.isdisjoint(await self._versions.next_poll()):
+                self._hear()
         self.resource = served
         await super()._list()
         self._settle(None)
@@ -273,7 +278,7 @@ class OptionalWatch(Watch[M]):
         if status == HTTPStatus.FORBIDDEN or self.stale or not self.filled.is_set():
             self._version = ""
             self._settle(str(error))
-            return self._poll if status == HTTPStatus.FORBIDDEN else 0
+            return self._versions.period if status == HTTPStatus.FORBIDDEN else 0
         if status == HTTPStatus.NOT_FOUND:
             self._version = ""  # the next list finds out whether the definition has gone
             return 0

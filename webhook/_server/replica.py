@@ -11,6 +11,7 @@ from webhook._admission.reviewer import Reviewer
 from webhook._engine.bounds import put_bounded
 from webhook._engine.snapshot import Snapshot
 from webhook._features.catalog import FEATURES
+from webhook._kube.access import ApiVersions
 from webhook._kube.client import Client
 from webhook._kube.lease import Elector
 from webhook._kube.published_settings import Published
@@ -40,6 +41,7 @@ class Replica:
         clock, snapshot = Clock(), Snapshot(settings.rules)
         watching: dict[str, Any] = {"timeout": settings.watch_timeout, "stats": self.watch_stats}
         grace = ReadinessGrace(snapshot, settings.not_ready_grace)
+        versions = ApiVersions(client, period=min(settings.watch_timeout / 3, 10))
 
         def watch(kind: Kind) -> Watch[Any]:
             resource = kind.resource
@@ -47,9 +49,8 @@ class Replica:
             delete = functools.partial(snapshot.delete, resource)
             if kind.optional:
                 report = functools.partial(snapshot.set_unreadable, resource)
-                return OptionalWatch(
-                    client, resource, kind.codec, put, delete, report=report, **watching
-                )
+                options = {"versions": versions, "report": report, **watching}
+                return OptionalWatch(client, resource, kind.codec, put, delete, **options)
             if resource is NODES:
                 return Watch(client, resource, kind.codec, grace.put, grace.delete, **watching)
             return Watch(client, resource, kind.codec, put, delete, **watching)
