@@ -1,6 +1,7 @@
 """Situations in which operators have lost traffic, each reduced to a few objects."""
 
 import json
+import re
 
 import pytest
 
@@ -27,6 +28,7 @@ from tests.support.objects import (
     node,
     service,
 )
+from webhook._providers.catalog import PROVIDERS
 
 ADDRESS = ingress("192.0.2.1")
 FROM_METALLB = {ALLOCATED: "public"}
@@ -198,6 +200,35 @@ def test_losing_the_nodes_that_traffic_enters_through_is_a_breach(
     result = on(manifests, "simulate", *harmful.split())
     assert (result.code, "no serving nodes" in result.stdout) == (1, True)
     assert on(manifests, "simulate", *harmless.split()).code == 0
+
+
+_LABEL = "the exclude label; the default"
+# What puts the Service behind each provider, the nodes that then serve, and words of its way out.
+_BEHIND = {
+    "aws": ([*hosted("aws", *NODES), alb("web"), service("web")], "n1 n2 n3", _LABEL),
+    "external-ips": ([*NODES, having(CLUSTER_IP, externalIPs=[address("n1")])], "n1", "DNS"),
+    "host-port": ([*NODES, host_ports(on={"hostPort": 80}), CLUSTER_IP], "n1 n2", "DNS"),
+    "nodeport": ([*NODES, service("web")], "n1 n2 n3", "--health-check-node-port"),
+    "metallb": ([*NODES, l2("edge", "a"), balancer(FROM_METALLB) | ADDRESS], "n1 n2", _LABEL),
+    "cilium": ([*NODES, *cilium_bgp("a"), balancer() | ADDRESS], "n1 n2", "nodeSelector"),
+    "calico": ([*NODES, calico("192.0.2.0/24"), balancer() | ADDRESS], "n1 n2 n3", _LABEL),
+    "kube-vip": ([*NODES, kube_vip(zone="a"), balancer() | ADDRESS], "n1 n2", "affinity"),
+    "k3s": ([*hosted("k3s", *NODES), balancer() | ingress(address("n1"))], "n1", "enablelb"),
+    "cloud": ([*hosted("aws", *NODES), balancer() | ADDRESS], "n1 n2 n3", _LABEL),
+    "other": ([*NODES, balancer(of_class="example.com/lb") | ADDRESS], "n1 n2 n3", _LABEL),
+}
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_explain_gives_the_choice_the_nodes_and_the_way_out(provider):
+    manifests, nodes, way_out = _BEHIND[provider]
+    manifests = [*manifests, pods("n1", "n2")]
+    text = on(manifests, "explain", "service/web").stdout
+    lines = dict(re.findall(r"(?m)^([A-Z][a-z ]+): +(.+)", text))
+    assert lines["Provider"].startswith(f"{provider}, because ")
+    assert serving(manifests) == nodes.split()
+    assert ("n3" in nodes) or "no selector" not in lines["Nodes by"]
+    assert way_out in lines["Out by"]
 
 
 def test_calico_heeds_only_the_value_true():
