@@ -52,6 +52,7 @@ def load_balancer(cluster, names, static=()):
             yield balancer
     finally:
         haproxy.kill()
+        balancer.socket.unlink(missing_ok=True)  # or the next one would seem to be up at once
 
 
 class Balancer:
