@@ -246,6 +246,15 @@ def test_exclude_and_include(cluster, server):
 # The rest need servers of their own.
 
 
+def test_an_eviction_is_held_although_its_review_is_slow(cluster, proxy):
+    """As in a burst of drains. Its two reads and one write take longer than other reviews may."""
+    cluster.serve(*FLAGS, through=proxy)
+    given(cluster, balancer(), *hosted("web", "n1", "n2"))
+    cluster.cordon("n1")
+    proxy.delay = 1
+    assert is_held(evict(cluster, "web", "n1"))
+
+
 def test_kubectl_drain_waits_for_the_label_even_when_the_watch_is_late(cluster, proxy):
     cluster.serve(*FLAGS, through=proxy)
     given(cluster, balancer(), *hosted("web", "n1", "n2"), *hosted("other", "n1"))

@@ -278,7 +278,8 @@ def test_every_webhook_fails_open_and_skips_our_namespace(version):
         annotations = manifests[f"{phase}WebhookConfiguration"]["metadata"]["annotations"]
         assert annotations == {"admissions.enforcer/disabled": "true"}
         for hook in manifests[f"{phase}WebhookConfiguration"]["webhooks"]:
-            assert (hook["failurePolicy"], hook["timeoutSeconds"]) == ("Ignore", 2)
+            seconds = 10 if hook["rules"][0]["resources"] == ["pods/eviction"] else 2
+            assert (hook["failurePolicy"], hook["timeoutSeconds"]) == ("Ignore", seconds)
             ours = hook["namespaceSelector"]["matchExpressions"][0]
             operator = "In" if hook["name"] == "hold-pods.nodeward.io" else "NotIn"
             assert (ours["operator"], ours["values"]) == (operator, ["edge"])

@@ -19,7 +19,7 @@ from webhook._server.metrics import Metrics
 _MAX_REVIEW_BYTES = 7 * 1024 * 1024  # a review holds two objects of up to 3 MiB each
 _SMALL_BODY_BYTES = 64 * 1024  # a review of an ordinary Node is smaller
 _LARGE_BYTES = 32 * 1024 * 1024  # for all other bodies together
-_SECONDS_TO_SEND = 5  # the API server gives up on a review after 2
+_SECONDS_TO_SEND = 5  # the API server sends a review at once
 _MAX_UNREAD_SCRAPES = 32  # each may hold megabytes
 _CLOSE = {"connection": "close"}
 

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 _MAX_HEADER_BYTES = 32 * 1024
 _MILLISECONDS_TO_READ = 30_000  # Prometheus gives up on a scrape after 10 s
-_SECONDS_TO_FINISH = 3  # the API server has given up on a review by then
+_SECONDS_TO_FINISH = 3  # only an eviction in a burst takes longer
 # The API server keeps an idle connection for 90 s and does not retry after EOF. Closing one
 # sooner (uvicorn's default is 5 s) loses whichever review is on its way at that moment.
 _SECONDS_IDLE = 120

@@ -65,14 +65,14 @@ annotations:
 {{- end }}
 
 {{/*
-Takes our namespace, a path, and "In" if the webhook is for that namespace and not for the others.
+Takes our namespace, a path, a timeout, and "In" if the webhook is for that namespace alone.
 No caBundle key: an injected one survives every apply that leaves it out.
 */}}
 {{- define "nodeward.webhook" -}}
 {{- $namespace := index . 0 -}}
 admissionReviewVersions: [v1]
 failurePolicy: Ignore
-timeoutSeconds: 2
+timeoutSeconds: {{ index . 2 }}
 sideEffects: NoneOnDryRun
 clientConfig:
   service:
@@ -82,7 +82,7 @@ clientConfig:
 namespaceSelector: # nodeward's own install never waits on nodeward
   matchExpressions:
     - key: kubernetes.io/metadata.name
-      operator: {{ slice . 2 | first | default "NotIn" }}
+      operator: {{ slice . 3 | first | default "NotIn" }}
       values:
         - {{ $namespace | quote }}
 {{- end }}

@@ -1,6 +1,8 @@
 {{- $conditions := semverCompare ">=1.28.0-0" .Capabilities.KubeVersion.Version }}
-{{- $mutate := include "nodeward.webhook" (list .Release.Namespace "/mutate") }}
-{{- $validate := include "nodeward.webhook" (list .Release.Namespace "/validate") -}}
+{{- $mutate := include "nodeward.webhook" (list .Release.Namespace "/mutate" 2) }}
+{{- $validate := include "nodeward.webhook" (list .Release.Namespace "/validate" 2) }}
+{{- /* Evictions come in bursts, nobody waits on one, and one that times out is not held. */}}
+{{- $evictionSeconds := 10 -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -61,11 +63,11 @@ metadata:
 webhooks:
   {{- if (.Values.guard).enabled }}
   - name: evictions.nodeward.io
-    {{- $validate | nindent 4 }}
+    {{- include "nodeward.webhook" (list .Release.Namespace "/validate" $evictionSeconds) | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
   - name: hold-pods.nodeward.io # the only webhook for nodeward's own namespace
-    {{- include "nodeward.webhook" (list .Release.Namespace "/validate" "In") | nindent 4 }}
+    {{- include "nodeward.webhook" (list .Release.Namespace "/validate" $evictionSeconds "In") | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
     {{- if $conditions }}

@@ -7,7 +7,7 @@ webhooks:
   - name: evictions.nodeward.io
     admissionReviewVersions: [v1]
     failurePolicy: Ignore
-    timeoutSeconds: 2
+    timeoutSeconds: 10
     sideEffects: NoneOnDryRun
     clientConfig:
       service:
@@ -25,7 +25,7 @@ webhooks:
   - name: hold-pods.nodeward.io # the only webhook for nodeward's own namespace
     admissionReviewVersions: [v1]
     failurePolicy: Ignore
-    timeoutSeconds: 2
+    timeoutSeconds: 10
     sideEffects: NoneOnDryRun
     clientConfig:
       service:

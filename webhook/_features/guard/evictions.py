@@ -31,9 +31,9 @@ from webhook._runtime.context import Context
 
 log = logging.getLogger(__name__)
 
-# The API server waits 2 s for us and then admits, so the answer has to be on its way by this.
-_DEADLINE = 1.6
-_RELEASE_DEADLINE = 1.4  # so that a slow release does not cost an eviction its other holds
+# The API server waits 10 s for us and then admits, so the answer has to be on its way by this.
+_DEADLINE = 8.0
+_RELEASE_DEADLINE = 7.0  # so that a slow release does not cost an eviction its other holds
 # For how long a Pod is taken to be on the node where we read it. A StatefulSet makes another of
 # the same name, so this is short, and a retry does not renew it.
 _PLACEMENT_LIFETIME = 8.0
