@@ -74,10 +74,10 @@ spec:
             timeoutSeconds: 2
           resources:
             limits:
-              memory: 400Mi
+              memory: 512Mi
             requests:
               cpu: 100m
-              memory: 200Mi
+              memory: 256Mi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

@@ -121,9 +121,9 @@ podDisruptionBudget:
 resources:
   requests:
     cpu: 100m
-    memory: 200Mi
+    memory: 256Mi
   limits:
-    memory: 400Mi
+    memory: 512Mi
 
 priorityClassName: system-cluster-critical
 podAnnotations: {}

@@ -12,7 +12,7 @@ from tests.support.reviews import review
 from tests.support.server import unverified_tls
 from webhook._model.resources import DAEMON_SETS, ENDPOINT_SLICES, SERVICES
 
-_ROOM = 200  # MiB that the manifests' memory limit leaves above a large cluster's needs
+_ROOM = 256  # MiB that the manifests' memory limit leaves above a large cluster's needs
 _TIMEOUT = 2  # seconds that the API server waits for a review
 _ORDINARY = json.dumps(review("UPDATE", node("n0", cordoned=True), node("n0"), dryRun=True))
 _PIECE = b" " * 2**16

@@ -209,7 +209,7 @@ certificates:
 prometheus: {enabled: false, labels: {}, interval: 30s}
 networkPolicy: {enabled: false, webhookFrom: [], metricsFrom: [namespaceSelector: {}]}
 podDisruptionBudget: {enabled: true}
-resources: {requests: {cpu: 100m, memory: 200Mi}, limits: {memory: 400Mi}}
+resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 512Mi}}
 priorityClassName: system-cluster-critical
 podAnnotations: {}
 podLabels: {}
