@@ -95,7 +95,7 @@ def test_a_namespace_can_opt_out(cluster, server, field):
     path = NAMESPACES.path(name="other")
     cluster.api.call("PATCH", path, {"metadata": {field: NO}})
     try:
-        assert admitted(cluster, pod(namespace="other")) == UNCHANGED
+        eventually(lambda: admitted(cluster, pod(namespace="other")), UNCHANGED)
     finally:
         cluster.api.call("PATCH", path, {"metadata": {field: dict.fromkeys(NO)}})
     eventually(lambda: admitted(cluster, pod(namespace="other")), PAUSED)
@@ -110,6 +110,16 @@ def test_a_bare_pod_can_be_applied_again(cluster, server, how, grace, stored):
             assert json.loads(applied.stdout)["spec"][GRACE] == stored
     finally:
         cluster.discard(PODS.path("shop", "p"))
+
+
+def test_a_review_reads_only_a_namespace_that_the_watch_has_yet_to_show(cluster, proxy):
+    server = cluster.serve("--protect-pods", through=proxy)
+    eventually(lambda: "shop" in server.cached("namespaces"))
+    proxy.held.add("namespaces")
+    cluster.api.call("POST", NAMESPACES.path(), {"metadata": {"name": "new", "annotations": NO}})
+    eventually(lambda: admitted(cluster, pod()), PAUSED)
+    assert admitted(cluster, pod(namespace="new")) == UNCHANGED
+    assert [proxy.count("GET", f"/namespaces/{name}") for name in ("shop", "new")] == [0, 1]
 
 
 def test_pods_are_created_while_nodeward_is_hung_or_dead(cluster, server):

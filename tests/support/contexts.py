@@ -80,7 +80,7 @@ def context_of(snapshot, *flags, client=None, leading=lambda: True):
         client=client,
         writer=writer,
         recorder=Recorder(writer, clock, "test"),
-        watch=None,
+        watch=mock.Mock(),
         errors=Counter(),
     )
 

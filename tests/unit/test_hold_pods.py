@@ -20,7 +20,7 @@ def at(version, name, **options):
 
 class Api:
     def __init__(self):
-        self.pods, self.delay, self.undeletable = {}, 0, set()
+        self.pods, self.delay, self.undeletable, self.methods = {}, 0, set(), []
         snapshot = snapshot_of(at(9, "n1"), at(9, "n2"), balancer(), endpoint_slice("web", "n1"))
         self.context = context_of(snapshot, "--guard-drains", client=self)
         self.feature = HoldPods(self.context)
@@ -31,6 +31,7 @@ class Api:
         return await respond(reviewer_of(self.context, [self.feature]), body)
 
     async def request(self, method, path, body=None, **_):
+        self.methods.append((method, path.split("/")[5]))
         await asyncio.sleep(self.delay)
         answer, name = {"template": {"spec": {}}}, path.rpartition("/")[2]
         if method == "POST":
@@ -81,6 +82,17 @@ async def test_a_pod_that_cannot_be_deleted_is_tried_again_and_holds_up_no_other
     api.undeletable.clear()
     await asyncio.sleep(30)
     assert not api.pods
+
+
+@on_virtual_time
+async def test_cordons_that_come_together_share_a_read_of_the_template():
+    api = Api()
+    api.delay = 0.1
+    await asyncio.gather(api.cordon("n1"), api.cordon("n2"))
+    assert (len(api.pods), api.methods.count(("GET", "podtemplates"))) == (2, 1)
+    await asyncio.sleep(2)
+    await api.cordon("n1", version=11)
+    assert api.methods.count(("GET", "podtemplates")) == 2
 
 
 @on_virtual_time

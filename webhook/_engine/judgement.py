@@ -4,7 +4,7 @@ Reviews, the budget, the guard and every command use this, so they cannot disagr
 """
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 
 from msgspec import Struct
@@ -57,7 +57,7 @@ class Judgement:
 
     `assuming` holds other nodes' changes that the snapshot has not seen yet. With `worst_case`,
     every endpoint that the change may take is taken. `only_declared` leaves out the Services
-    that declare no minimum, and `only_pools` may leave out the Services of other groups.
+    that declare no minimum, and `only_groups` may leave out the Services of other groups.
 
     A judgement shares its lists of Services with the snapshot, so do not keep one across an
     `await`.
@@ -88,11 +88,11 @@ class Judgement:
         # One for every Service whose eligible or serving set would change.
         self.effects: list[Effect] = []
         apart = self._judge_singly()
-        for group in snapshot.groups if only_groups is None else only_groups:
-            if self._before.may_select(group, self._changed) or self._after.may_select(
-                group, self._changed
-            ):
-                self._judge_group(group, apart)
+        groups: Iterable[FilterGroup] = snapshot.groups if only_groups is None else only_groups
+        if not (self._before.relabels or self._after.relabels):
+            groups = [group for group in groups if group.by_labels & self._changed]
+        for group in groups:
+            self._judge_group(group, apart)
 
     @property
     def breaches(self) -> list[Effect]:

@@ -43,9 +43,9 @@ class OverlaidIndex:
             if (keys := changed_labels(stored, node) if stored else None) is None or keys:
                 self._relabelled.append((bit, node.labels, keys))
 
-    def may_select(self, group: FilterGroup, nodes: Bits) -> bool:
-        """False for most groups, which then cost a review one operation each."""
-        return bool(self._relabelled or group.by_labels & nodes)
+    @property
+    def relabels(self) -> bool:
+        return bool(self._relabelled)
 
     def selected(self, group: FilterGroup) -> Bits:
         selected = group.by_labels

@@ -42,7 +42,8 @@ class ServedServices:
         if not (nodes := nodes & snapshot.index.alive):
             return
         for group in snapshot.groups:
-            if self.selected(group) & nodes:
+            may_pick = group.by_labels & nodes or names.EXCLUDE_LABEL in group.keys  # few do
+            if may_pick and self.selected(group) & nodes:
                 for alike in group.by_profile.values():
                     if self.is_live(sets := snapshot.sets(alike[0])):
                         yield Served(alike[0], sets, alike)

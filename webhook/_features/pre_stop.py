@@ -17,8 +17,10 @@ from webhook._model.decoding import decoder
 from webhook._model.resources import NAMESPACES, Json
 from webhook._model.wire import Shape
 from webhook._model.workloads import MIRROR_ANNOTATION
-from webhook._runtime.opt_out import opted_out
+from webhook._runtime.context import Context
+from webhook._runtime.opt_out import WatchedOptOuts
 from webhook._runtime.settings import Settings
+from webhook._runtime.workers import Worker
 
 PODS_WEBHOOK = "pods.nodeward.io"
 _SECONDS = 5
@@ -72,19 +74,24 @@ _decode = decoder(_Pod)
 
 
 class PreStop(Feature):
-    _version: tuple[int, ...] = ()
-    _version_expires = -math.inf
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._version: tuple[int, ...] = ()
+        self._version_expires = -math.inf
+        self._opt_outs = WatchedOptOuts(context) if context.settings.protect_pods else None
 
     @staticmethod
     def rights(settings: Settings) -> Iterable[Need]:
-        return [Need("get", NAMESPACES)] if settings.protect_pods else []
+        return [Need("get list watch", NAMESPACES)] if settings.protect_pods else []
 
     def handlers(self) -> Mapping[Hook, Handler]:
-        if not self.context.settings.protect_pods:
-            return {}
-        return {Hook(Phase.MUTATE, "pods", ("CREATE",)): self._review}
+        return {Hook(Phase.MUTATE, "pods", ("CREATE",)): self._review} if self._opt_outs else {}
+
+    def workers(self) -> Iterable[Worker]:
+        return [self._opt_outs] if self._opt_outs else []
 
     async def _review(self, review: Review) -> Decision:
+        assert self._opt_outs
         namespace, pod = review.request.namespace, _decode(review.request.object)
         labels, annotations = pod.metadata.labels, pod.metadata.annotations
         if (
@@ -92,7 +99,7 @@ class PreStop(Feature):
             or not _may_change(pod)
             or not self._takes_requests(namespace, pod)
             or not await self._has_sleep_action()
-            or await opted_out(self.context.client, namespace, labels, annotations)
+            or await self._opt_outs.covers(namespace, labels, annotations)
         ):
             return ADMIT
         return Decision(patch=list(_patch(pod.spec)))

@@ -86,6 +86,7 @@ class ServingContext:
     def _new_context(self, client_ca: str | None) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
+        context.num_tickets = 0  # the API server resumes no session, and each costs us CPU
         if client_ca is not None:
             # On both contexts: a connection keeps the first one's mode, and takes the second's CAs.
             context.verify_mode = ssl.CERT_REQUIRED

@@ -15,7 +15,7 @@ metadata:
 rules:
   - apiGroups: [""] # a namespace may opt out
     resources: [namespaces]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [""] # to release a Pod from its ReplicaSet, and give it back
     resources: [pods]
     verbs: [list, watch, patch]

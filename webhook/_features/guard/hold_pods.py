@@ -9,6 +9,8 @@ import contextlib
 import logging
 from collections.abc import Iterable, Mapping
 
+from cachetools import TTLCache
+
 from webhook._admission.review import ADMIT, Decision, Review
 from webhook._admission.reviewer import NODE_VALIDATION, Handler, Hook
 from webhook._engine.served import ServedServices
@@ -20,7 +22,7 @@ from webhook._kube.errors import ConflictError, KubeError, NotFoundError
 from webhook._kube.listing import items
 from webhook._model import names
 from webhook._model.objects import Key, Node, is_pending
-from webhook._model.resources import POD_TEMPLATES, PODS
+from webhook._model.resources import POD_TEMPLATES, PODS, Json
 from webhook._model.workload_wire import POD
 from webhook._model.workloads import Pod
 from webhook._rules.disruption import is_hold_pod
@@ -38,6 +40,7 @@ log = logging.getLogger(__name__)
 _WRITER = "hold-pods"
 # The API server waits 2 s for the whole review, and then drops our warning.
 _DEADLINE = 1.2
+_TEMPLATE_LIFETIME = 1.0  # so that the cordons of a whole pool share one read
 # A cordon that was refused after our review changes no Node, so only a sweep finds its Pod.
 _SWEEP_PERIOD = 30.0
 _MAX_NODE_NAME = 200  # leaves room for the rest in a Pod's name of 253
@@ -48,6 +51,8 @@ class HoldPods(Feature):
         super().__init__(context)
         self._served = ServedServices(context.snapshot)
         self._pods = OwnedObjects(context.writer, _WRITER, PODS, urgent=True, leader_only=False)
+        self._templates = TTLCache[str, Json](1, _TEMPLATE_LIFETIME, context.clock.monotonic)
+        self._reading = asyncio.Lock()
         context.errors.setdefault(_WRITER, 0)
 
     @staticmethod
@@ -98,12 +103,18 @@ class HoldPods(Feature):
     async def _create(self, node: Node) -> None:
         """Each cordon gets a Pod of its own, which the sweep for an earlier one cannot take."""
         namespace = self.context.settings.namespace
-        path = POD_TEMPLATES.path(namespace, names.HOLD_POD)
-        template = (await self.context.client.request("GET", path)).json()["template"]
+        template = await self._template(POD_TEMPLATES.path(namespace, names.HOLD_POD))
         name = f"{names.HOLD_POD}-{node.name[:_MAX_NODE_NAME].rstrip('.')}-{node.version}"
         metadata, spec = template.get("metadata", {}), template["spec"] | {"nodeName": node.name}
         with contextlib.suppress(ConflictError):  # two clients have cordoned it at once
             await self._pods.create(Key(namespace, name), node, metadata=metadata, spec=spec)
+
+    async def _template(self, path: str) -> Json:
+        async with self._reading:
+            if (template := self._templates.get(path)) is None:
+                stored = (await self.context.client.request("GET", path)).json()
+                template = self._templates[path] = stored["template"]
+        return template
 
 
 class _Sweeper(Observer):
