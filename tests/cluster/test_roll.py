@@ -319,6 +319,17 @@ def test_a_second_roll_is_refused_and_ctrl_c_stops_the_first(pool, log):
     assert (run(*POOL, *log.command()).code, log.nodes, traces(pool)) == (0, ["n1", *EDGE], {})
 
 
+def test_a_kill_stops_a_roll_that_a_script_put_in_the_background(pool, log):
+    background = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]  # as `&` does
+    command = [*background, pool.plane.bin / "nodeward", *POOL, *log.command("exec sleep 5")]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, env=pool.plane.env, **pipes) as roll:
+        eventually(lambda: log.nodes, ["n1"])
+        roll.terminate()
+        said, _ = roll.communicate()
+    assert (roll.returncode, "Still out of service: n1." in said) == (130, True), said
+
+
 def test_a_user_who_may_not_list_pods_is_told_so(pool, log):
     rules = "--verb=list --resource=nodes,services,endpointslices.discovery.k8s.io,daemonsets.apps"
     script = (

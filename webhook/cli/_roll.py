@@ -186,6 +186,8 @@ def _run(source: Source, work: "Roll", as_data: bool) -> tuple[int, str | None]:
         for number in (signal.SIGTERM, signal.SIGHUP)
         if signal.getsignal(number) is not signal.SIG_IGN  # as under nohup
     }
+    # A script's `&` starts a program with SIGINT ignored, and a kill would then do nothing.
+    previous[signal.SIGINT] = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with _showing_progress(work.report, err=as_data):
             with_cluster(source.kubeconfig, source.context, work.run)
