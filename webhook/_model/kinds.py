@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 from webhook._model import resources, wire
+from webhook._model.daemon_set_wire import DAEMON_SET
 from webhook._model.ingress_wire import INGRESS
 from webhook._model.resources import Resource
-from webhook._model.wire import DAEMON_SET, Codec
+from webhook._model.wire import Codec
 
 
 class Kind(NamedTuple):

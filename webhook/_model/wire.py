@@ -4,8 +4,6 @@ msgspec skips the fields that are not declared here without building them.
 """
 
 import functools
-import itertools
-import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -17,9 +15,7 @@ from webhook._model.decoding import decoder
 from webhook._model.objects import (
     LOAD_BALANCER,
     MARKERS,
-    Container,
     CustomObject,
-    DaemonSet,
     Endpoint,
     EndpointSlice,
     Ingress,
@@ -30,7 +26,6 @@ from webhook._model.objects import (
     Stamp,
     Taint,
     Tier,
-    Toleration,
 )
 from webhook._model.resources import Resource
 
@@ -39,8 +34,7 @@ ANNOTATIONS_LIMIT = 256 * 1024
 _STAMP_SIZE = len(names.HASH) + len("v1:0123456789abcdef") + len(names.COUNT) + len("999999")
 _RESYNC_SIZE = len(names.RESYNC) + len("v1:0123456789abcdef,time=2030-01-31T09:00:00.000000Z")
 _MAX_NAME = 253
-_MAX_LISTED = 256  # of a Service's ports and external IPs, and a DaemonSet's host ports
-_NOT_FOR_CLIENTS = re.compile("metric|monitor|prom|health")  # in the name of a port
+MAX_LISTED = 256  # of a Service's ports and external IPs, and a DaemonSet's host ports
 _CILIUM_DUMMY = ["192.192.192.192"]
 
 
@@ -75,15 +69,29 @@ class WireObject(Shape):
     metadata: Metadata
 
 
+class Condition(Shape):
+    type: str
+    status: str = ""
+
+
+class _NodeTerms(Shape):
+    node_selector_terms: tuple[NodeTerm, ...] | None = None
+
+
+class NodeAffinity(Shape):
+    required_during_scheduling_ignored_during_execution: _NodeTerms | None = None
+
+    @property
+    def required_terms(self) -> tuple[NodeTerm, ...] | None:
+        """None allows every node, and an empty tuple allows none."""
+        required = self.required_during_scheduling_ignored_during_execution
+        return (required.node_selector_terms or ()) if required else None
+
+
 class _NodeSpec(Shape):
     unschedulable: bool = False
     taints: tuple[Taint, ...] | None = None
     provider_id: str = field(default="", name="providerID")
-
-
-class _Condition(Shape):
-    type: str
-    status: str = ""
 
 
 class _Address(Shape):
@@ -92,7 +100,7 @@ class _Address(Shape):
 
 
 class _NodeStatus(Shape):
-    conditions: list[_Condition] | None = None
+    conditions: list[Condition] | None = None
     addresses: list[_Address] | None = None
     allocatable: dict[str, str] | None = None
 
@@ -131,7 +139,7 @@ class _LoadBalancerStatus(Shape):
 
 class _ServiceStatus(Shape):
     load_balancer: _LoadBalancerStatus = field(default_factory=_LoadBalancerStatus)
-    conditions: list[_Condition] | None = None
+    conditions: list[Condition] | None = None
 
 
 class WireService(WireObject):
@@ -219,8 +227,8 @@ def to_service(wire: WireService) -> Service:
         allocates_node_ports=spec.allocate_load_balancer_node_ports is not False,
         node_ports=tuple((p.protocol, p.node_port) for p in spec.ports or () if p.node_port),
         ingress=tuple(Ingress(i.ip, i.hostname) for i in wire.status.load_balancer.ingress or ()),
-        ports=tuple((each.protocol, each.port) for each in (ports or ())[:_MAX_LISTED]),
-        external_ips=tuple((spec.external_ips or ())[:_MAX_LISTED]),
+        ports=tuple((each.protocol, each.port) for each in (ports or ())[:MAX_LISTED]),
+        external_ips=tuple((spec.external_ips or ())[:MAX_LISTED]),
         headless=spec.cluster_ip == "None",
         markers=tuple(each for each in MARKERS if each in markers),
     )
@@ -302,93 +310,3 @@ def custom_codec(resource: Resource) -> Codec[WireCustomObject, CustomObject]:
         return CustomObject(resource, wire.metadata.key, labels, spec)
 
     return Codec(WireCustomObject, convert)
-
-
-class _Required(Shape):
-    node_selector_terms: tuple[NodeTerm, ...] | None = None
-
-
-class _NodeAffinity(Shape):
-    required_during_scheduling_ignored_during_execution: _Required | None = None
-
-
-class _Affinity(Shape):
-    node_affinity: _NodeAffinity | None = None
-
-
-class _Variable(Shape):
-    name: str = ""
-    value: str | None = None
-
-
-class _ContainerPort(Shape):
-    name: str = ""
-    container_port: int = 0
-    host_port: int = 0
-
-
-class _Container(Shape):
-    image: str = ""
-    command: list[str] | None = None
-    args: list[str] | None = None
-    env: list[_Variable] | None = None
-    ports: list[_ContainerPort] | None = None
-
-
-class _PodSpec(Shape):
-    containers: list[_Container] | None = None
-    host_network: bool | None = None
-    node_selector: dict[str, str] | None = None
-    affinity: _Affinity | None = None
-    tolerations: tuple[Toleration, ...] | None = None
-
-
-class _Template(Shape):
-    metadata: Metadata = field(default_factory=Metadata)
-    spec: _PodSpec = field(default_factory=_PodSpec)
-
-
-class _Spec(Shape):
-    template: _Template = field(default_factory=_Template)
-
-
-class _Status(Shape):
-    number_misscheduled: int = 0
-
-
-class _Wire(WireObject):
-    spec: _Spec = field(default_factory=_Spec)
-    status: _Status | None = None
-
-
-def _to_container(wire: _Container) -> Container:
-    options = {each.name: each.value for each in wire.env or () if each.value is not None}
-    words = [*(wire.command or ()), *(wire.args or ())]
-    for word, following in itertools.zip_longest(words, words[1:], fillvalue="-"):
-        if word.startswith("-"):
-            name, equals, value = word.lstrip("-").partition("=")
-            options[name] = value if equals else "true" if following.startswith("-") else following
-    return Container(wire.image, options)
-
-
-def _to_daemon_set(wire: _Wire) -> DaemonSet:
-    template = wire.spec.template
-    pod = template.spec
-    to_nodes = pod.affinity.node_affinity if pod.affinity else None
-    required = to_nodes.required_during_scheduling_ignored_during_execution if to_nodes else None
-    ports = [port for each in pod.containers or () for port in each.ports or ()]
-    ports = [port for port in ports if not _NOT_FOR_CLIENTS.search(port.name)]
-    host_ports = {each.container_port if pod.host_network else each.host_port for each in ports}
-    return DaemonSet(
-        key=wire.metadata.key,
-        pod_labels=template.metadata.labels or {},
-        node_selector=pod.node_selector or {},
-        affinity=(required.node_selector_terms or ()) if required else None,
-        tolerations=pod.tolerations or (),
-        host_ports=frozenset(sorted(host_ports - {0})[:_MAX_LISTED]),
-        containers=tuple(map(_to_container, pod.containers or ())),
-        misscheduled=wire.status.number_misscheduled if wire.status else 0,
-    )
-
-
-DAEMON_SET = Codec(_Wire, _to_daemon_set)

@@ -12,9 +12,9 @@ from msgspec import field
 
 from webhook._model import names, workloads
 from webhook._model.kinds import Kind
-from webhook._model.objects import Expression, NodeTerm, Toleration
+from webhook._model.objects import Expression, Toleration
 from webhook._model.resources import PODS, Resource
-from webhook._model.wire import Codec, Metadata, Shape, WireObject, shared
+from webhook._model.wire import Codec, Condition, Metadata, NodeAffinity, Shape, WireObject, shared
 from webhook._model.workloads import (
     Amounts,
     AntiAffinity,
@@ -70,16 +70,8 @@ class _PodTerms(Shape):
     required_during_scheduling_ignored_during_execution: list[_PodTerm] | None = None
 
 
-class _NodeTerms(Shape):
-    node_selector_terms: tuple[NodeTerm, ...] | None = None
-
-
-class _NodeAffinity(Shape):
-    required_during_scheduling_ignored_during_execution: _NodeTerms | None = None
-
-
 class _Affinity(Shape):
-    node_affinity: _NodeAffinity | None = None
+    node_affinity: NodeAffinity | None = None
     pod_affinity: _PodTerms | None = None
     pod_anti_affinity: _PodTerms | None = None
 
@@ -129,14 +121,9 @@ class _PodSpec(Shape):
     priority: int = 0
 
 
-class _Condition(Shape):
-    type: str
-    status: str = ""
-
-
 class _PodStatus(Shape):
     phase: str = ""
-    conditions: list[_Condition] | None = None
+    conditions: list[Condition] | None = None
 
 
 class WirePod(_Owned):
@@ -228,12 +215,11 @@ def _controller(metadata: _Metadata) -> Controller | None:
 def _placement(spec: _PodSpec, claims_volume: bool) -> Placement:
     affinity = spec.affinity or _Affinity()
     to_nodes = affinity.node_affinity
-    required = to_nodes and to_nodes.required_during_scheduling_ignored_during_execution
     apart = _required_terms(affinity.pod_anti_affinity)
     return Placement(
         requests=_requests(spec),
         node_selector=tuple(sorted(spec.node_selector.items())) if spec.node_selector else (),
-        affinity=(required.node_selector_terms or ()) if required else None,
+        affinity=to_nodes.required_terms if to_nodes else None,
         tolerations=spec.tolerations or (),
         anti_affinity=tuple(
             AntiAffinity(_selector(term.label_selector), term.topology_key, term.namespaces or ())
