@@ -104,12 +104,17 @@ def test_what_the_server_would_protect_is_no_failure(cluster, controlled):
     cluster.serve("--guard-drains", "--protect-pods")
     assert findings() == (0, [("BudgetBlocks", False), ("LastPod", False)])
 
+    cluster.kubectl("annotate", "node", "n1", "nodeward.io/allow-disruption=true")
+    assert findings() == (1, [("BudgetBlocks", True), ("LastPod", True)])
+    cluster.kubectl("annotate", "node", "n1", "nodeward.io/allow-disruption-")
     cluster.kubectl("-n", "shop", "annotate", "pod", "web-1", "nodeward.io/protect=false")
     assert findings() == (1, [("LastPod", True), ("BudgetBlocks", False)])
     cluster.kubectl("label", "namespace", "shop", "nodeward.io/protect=false")
     opted_out = findings()
     cluster.kubectl("label", "namespace", "shop", "nodeward.io/protect-")
     assert opted_out == (1, [("BudgetBlocks", True), ("LastPod", True)])
+    cluster.stop_servers()  # its settings stay on the Lease
+    assert findings() == opted_out
 
 
 def test_plan_reads_pods_a_page_at_a_time(cluster, controlled, monkeypatch):

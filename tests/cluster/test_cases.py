@@ -393,10 +393,10 @@ def test_the_second_of_two_quick_cordons_knows_of_the_first(cluster, proxy):
     before = cluster.versions()
 
     rehearsal = cluster.kubectl("cordon", "n1", "n2", "--dry-run=server").stderr
-    assert rehearsal.count("none is at risk") == 2
+    assert rehearsal.count("puts none at risk") == 2
 
     first, second = cluster.kubectl("cordon", "n1", "n2").stderr.splitlines()
-    assert "none is at risk" in first
+    assert "puts none at risk" in first
     assert 'no eligible nodes: node "n2" is cordoned' in second
     # What is only assumed never reaches a hash.
     assert cluster.versions() == before

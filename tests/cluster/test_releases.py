@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -129,7 +130,7 @@ def notes(cluster, reason):
 
 def release(cluster, kubelets, *arguments, **options):
     name = deploy(cluster, kubelets, *arguments, **options)
-    assert f"for Pod shop/{name} to be replaced" in evict(cluster, name)
+    assert f"for a replacement for Pod shop/{name} to start" in evict(cluster, name)
     eventually(lambda: pods(cluster), ["n1 Deployment marked", "pending ReplicaSet"])
     return name
 
@@ -149,7 +150,7 @@ def evict_in_the_end(cluster, name):
 )
 def test_one_replica_is_replaced_and_then_evicted(cluster, server, kubelets, kind, budget):
     name = release(cluster, kubelets, kind, budget=budget)
-    awaited = "its replacement to be scheduled, for which there may be no room"
+    awaited = f"a replacement for Pod shop/{name} to be scheduled, for which there may be no room"
     eventually(lambda: awaited in evict(cluster, name))
     eventually(lambda: awaited in cluster.nodeward("drains").stdout.replace("\n", " "))
     assert working_endpoints(cluster) == bool(kind)
@@ -170,10 +171,31 @@ def test_a_local_pod_stays_until_its_node_is_out(cluster, server, kubelets):
     eventually(lambda: pods(cluster), ["n2 ReplicaSet"])
 
 
+@pytest.mark.parametrize("local", [False, True])
+def test_the_commands_expect_a_release_and_a_roll_waits_for_it(cluster, server, kubelets, local):
+    name = deploy(cluster, kubelets, "LoadBalancer", local=local)
+    cluster.kubectl("uncordon", "n1")
+    said = cluster.nodeward("simulate", "drain", "n1")
+    assert (said.returncode, "--protect-pods starts" in said.stdout) == (0, True), said.stdout
+    rehearsal = cluster.kubectl("drain", "n1", "--dry-run=server").stderr
+    assert f"for a replacement for Pod shop/{name}" in rehearsal
+    assert "last working endpoint" not in rehearsal
+
+    with ThreadPoolExecutor() as pool:
+        roll = pool.submit(cluster.nodeward, "roll", "n1", "--yes", "--", "true", "{node}")
+        eventually(lambda: pods(cluster), ["n1 Deployment marked", "pending ReplicaSet"])
+        excluded = EXCLUDE in cluster.node("n1")["metadata"].get("labels", {})
+        kubelets.starting.set()
+        assert roll.result().returncode == 0, roll.result().stdout
+    assert excluded is not local
+    assert pods(cluster) == ["n2 ReplicaSet"]
+    assert EXCLUDE not in cluster.node("n1")["metadata"].get("labels", {})
+
+
 def test_replicas_that_share_the_node_all_wait(cluster, server, kubelets):
     deploy(cluster, kubelets, spec={"replicas": 2})
     both = [each["metadata"]["name"] for each in cluster.items(PODS, "shop")]
-    assert all("to be replaced" in evict(cluster, name) for name in both)
+    assert all("a replacement for Pod" in evict(cluster, name) for name in both)
     kubelets.starting.set()
     assert [evict_in_the_end(cluster, name) for name in both] == [[], []]
     eventually(lambda: pods(cluster), ["n2 ReplicaSet"] * 2)
@@ -182,7 +204,7 @@ def test_replicas_that_share_the_node_all_wait(cluster, server, kubelets):
 def test_an_uncordon_gives_the_pod_back(cluster, server, kubelets):
     name = deploy(cluster, kubelets)
     before = cluster.find(PODS.path("shop", name))["metadata"]
-    assert "to be replaced" in evict(cluster, name)
+    assert "a replacement for Pod" in evict(cluster, name)
     cluster.cordon("n1", False)
     [note] = eventually(lambda: notes(cluster, "PodReturned"))
     assert note.endswith('node "n1" is no longer being drained')
@@ -224,7 +246,7 @@ def test_a_pod_that_cannot_be_released_is_left_alone_with_a_warning(cluster, ser
     def why():
         return " ".join(evict(cluster, name, "?dryRun=All"))
 
-    assert "to be replaced" in why()
+    assert "a replacement for Pod" in why()
     cluster.kubectl("label", "namespace/shop", "nodeward.io/protect=false")
     try:
         assert "its namespace has nodeward.io/protect=false" in why()
@@ -263,7 +285,7 @@ def test_the_policy_allows_our_edits_and_no_others(cluster, server, kubelets):
     image = {"spec": {"containers": [{"name": "a", "image": "b"}]}}
     assert "may not change a Pod's spec" in eventually(lambda: refusal(image))
     assert "may only release" in refusal({"metadata": {"ownerReferences": None}})
-    assert "to be replaced" in evict(cluster, name)
+    assert "a replacement for Pod" in evict(cluster, name)
 
     pod = cluster.find(PODS.path("shop", name))["metadata"]
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "a", "uid": "a"}
@@ -299,10 +321,10 @@ def test_a_new_leader_finishes_or_undoes_what_a_killed_one_began(cluster, kubele
 
     cluster.wait_reviewed()
     cluster.cordon("n1")
-    assert "to be replaced" in evict(cluster, name)
+    assert "a replacement for Pod" in evict(cluster, name)
     kill_and_replace(lambda: None)
     cluster.wait_reviewed()
-    assert "to be replaced" in evict(cluster, name)
+    assert "a replacement for Pod" in evict(cluster, name)
     kill_and_replace(lambda: start_replacement(cluster, kubelets))
     evict_in_the_end(cluster, name)
     eventually(lambda: pods(cluster), ["n2 ReplicaSet"])
@@ -330,7 +352,7 @@ def test_turning_it_off_and_uninstalling_give_the_pod_back(cluster, kubelets):
     assert not helm_keeps_the_role()
 
     cluster.serve(*FLAGS)
-    assert "to be replaced" in evict(cluster, name)
+    assert "a replacement for Pod" in evict(cluster, name)
     cluster.stop_servers()
     removal = cluster.nodeward("uninstall")
     cluster.forget_token()

@@ -90,7 +90,7 @@ async def test_node_warnings_come_worst_first():
 async def test_a_routine_cordon_gets_one_short_warning():
     snapshot = snapshot_of(node("n1"), node("n2"), service("web"), service("api"))
     assert await cordon(snapshot, "n1", {}) == [
-        'node "n1" still takes traffic for 2 Services while cordoned; none is at risk'
+        'node "n1" still takes traffic for 2 Services; a cordon alone puts none at risk'
     ]
 
 

@@ -167,6 +167,17 @@ def test_a_cloud_knows_its_own_selector_but_not_ours():
     assert not note("loadbalancer.openstack.org/node-selector")
 
 
+def test_an_excluded_node_with_the_only_pod_is_not_called_the_only_node():
+    cluster = [node("n1", {EXCLUDE: "true"}), node("n2"), endpoint_slice("web", "n1")]
+    cluster.append(service("web", "LoadBalancer") | ingress("203.0.113.1"))
+    assert "the only host of its Pods" in on("explain", "node/n1", cluster=cluster).stdout
+
+
+def test_explain_says_that_a_node_port_follows_the_label_only_through_us():
+    cluster = [node("n1"), service("web", annotations={"nodeward.io/dns-names": "a.example.com"})]
+    assert "label, if its load balancer checks" in on("explain", "svc/web", cluster=cluster).stdout
+
+
 def test_explain_a_node_puts_first_those_that_need_it_alone():
     cluster = [*CLUSTER[:-1], endpoint_slice("local", "n1")]
     assert on("explain", "node/n1", cluster=cluster).stdout.splitlines()[5:] == [

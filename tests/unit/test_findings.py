@@ -93,7 +93,7 @@ def test_the_answer_comes_first_and_each_finding_has_its_remedy():
             "",
             "FAIL  BudgetBlocks: PodDisruptionBudget shop/db never allows the eviction of db-1:"
             " it requires 1 of 1 to be ready",
-            "      Add a replica, or relax it.",
+            "      Add a replica if the workload can run one, or relax the budget.",
             "",
             "FAIL  LastPod: Service shop/web has no working Pod but web-1",
             "      Add a replica on another node.",
@@ -132,6 +132,18 @@ def test_a_breach_is_not_also_a_last_pod():
     result = on(objects, "simulate", "drain", "n1")
     assert result.stdout.startswith("Breach: draining n1 cuts off 1 Service.\n")
     assert "LastPod" not in result.stdout
+
+
+def test_nodewards_own_replicas_need_no_pre_stop():
+    objects = [*pods("web", "n1", "n2", pause=False), app_service("web")]
+    assert found(objects) == ["NoPause Service shop/web"]
+    objects[0]["metadata"]["labels"]["app.kubernetes.io/name"] = "nodeward"
+    assert found(objects) == []
+
+
+def test_a_blocked_node_names_the_budget_before_its_remedy():
+    said = on([pod("db", "n1"), budget("db", maxUnavailable=0), workload("db", 1)], "plan", "n1")
+    assert "n1       PodDisruptionBudget shop/db: relax the budget\n" in said.stdout
 
 
 def test_a_service_that_the_label_does_not_move():

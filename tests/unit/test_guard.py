@@ -130,6 +130,7 @@ async def test_a_node_that_has_only_just_come_is_waited_for():
     cordon(world, "n1")
     answer = await replica.evict(pod_name("web", "n1"))
     assert "for another node to have served for the traffic delay" in answer["status"]["message"]
+    assert "has not been seen on any other for that long" in answer["status"]["message"]
     assert (await held_for(replica, "web", "n1"))[0] == 2 * DELAY
     assert world.reasons("n1") == ["ExclusionWaiting", "NodeExcluded"]
 

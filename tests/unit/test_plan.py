@@ -116,7 +116,7 @@ def test_small_clusters_take_at_most_one_wave_more_than_brute_force(seed):
 
 
 def test_the_judgement_overrules_a_quota_that_is_too_generous(monkeypatch):
-    monkeypatch.setattr(waves, "drain_quotas", lambda snapshot: set())
+    monkeypatch.setattr(waves, "drain_quotas", lambda *_: set())
     snapshot = snapshot_of(*CLUSTER)
     upgrade = waves.plan_upgrade(Preflight(snapshot, Inventory()), NAMES, 6)
     assert list(upgrade.blocked) == ["n6"]

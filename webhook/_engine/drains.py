@@ -281,6 +281,8 @@ class Drain:
             # Help that cannot reach the minimum is worth a wait only while there is no node at all.
             if expected > settled and (expected >= minimum.nodes or not settled):
                 if serving(others) > settled:
+                    if not settled:
+                        because = f"Service {key} has not been seen on any other for that long"
                     awaited = "another node to have served for the traffic delay", NOTHING_TO_DO
                 else:
                     awaited = self._return_of(away) if away else _replacement_for(key)

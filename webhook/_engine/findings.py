@@ -6,17 +6,17 @@ Each rule is a function in `RULES`, from a drain to its findings.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import StrEnum
-from functools import cached_property
 from typing import NamedTuple
 
 from webhook._engine.inventory import CountedBudget, Inventory, Ref
 from webhook._engine.judgement import ADD_A_REPLICA
-from webhook._engine.releases import why_not_releasable
-from webhook._engine.scheduling import MAY_PACK_BETTER, Scheduler
+from webhook._engine.scheduling import MAY_PACK_BETTER
+from webhook._engine.service_pods import ServicePods, replaced
 from webhook._engine.snapshot import Snapshot
+from webhook._model import names
 from webhook._model.objects import Key
-from webhook._model.resources import NODES, PODS, SERVICES
-from webhook._model.workloads import BUDGETS, Pod, PodSelector
+from webhook._model.resources import PODS, SERVICES
+from webhook._model.workloads import BUDGETS, Pod
 from webhook._rules import disruption
 from webhook._rules.text import counted, first_few
 
@@ -47,7 +47,7 @@ def ordered(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda f: (not f.fails, rank[f.reason], f.object, f.message))
 
 
-class Preflight:
+class Preflight(ServicePods):
     """One cluster, of which any number of drains can be asked about."""
 
     def __init__(
@@ -59,8 +59,8 @@ class Preflight:
         force: bool = True,
     ) -> None:
         """Without `force`, a Pod that has no controller is a failure."""
-        self.force = force
-        self.snapshot, self.inventory, self.waived = snapshot, inventory, frozenset(waived)
+        super().__init__(snapshot, inventory)
+        self.force, self.waived = force, frozenset(waived)
 
     def findings(
         self, nodes: Collection[str], breached: Collection[Key] = (), rules: "Sequence[Rule]" = ()
@@ -90,64 +90,6 @@ class Preflight:
         if others := [p for p in inventory.evicted_from(nodes) if p.placement.other_rules]:
             rules = sorted({rule for pod in others for rule in pod.placement.other_rules})
             yield f"Room for {counted(len(others), 'Pod')} also depends on {' or '.join(rules)}"
-
-    @cached_property
-    def scheduler(self) -> Scheduler:
-        return Scheduler(self.snapshot, self.inventory)
-
-    @cached_property
-    def backends(self) -> dict[Key, list[Pod]]:
-        """Each Service's Pods, ready or not, apart from those that are ending."""
-        found = {}
-        for key, view in self.snapshot.services.items():
-            service = view.service
-            if service.pod_selector and service.type != "ExternalName" and not view.policy.ignored:
-                selector = PodSelector(tuple(service.pod_selector.items()))
-                pods = self.inventory.select(key.namespace, selector)
-                found[key] = [pod for pod in pods if not (pod.deleting or pod.finished)]
-        return found
-
-    @cached_property
-    def working(self) -> dict[Key, list[Pod]]:
-        return {key: [pod for pod in pods if pod.ready] for key, pods in self.backends.items()}
-
-    @cached_property
-    def services_on(self) -> dict[str, list[Key]]:
-        """By node, the Services with a working Pod there."""
-        found = defaultdict(list)
-        for key, pods in self.working.items():
-            for name in {pod.node for pod in pods}:
-                found[name].append(key)
-        return dict(found)
-
-    def can_lose_last_pod(self, service: Key) -> bool:
-        """Not if a drain evicts only some of its Pods, nor if their one budget keeps one."""
-        pods, budgets = self.working[service], self.inventory.budgets_by_pod
-        if not pods or not all(map(disruption.is_evicted_by_drain, pods)):
-            return False
-        return not any(
-            each.counts
-            and each.counts.evictions < len(pods)
-            and {pod.key for pod in each.pods}.issuperset(pod.key for pod in pods)
-            for each in budgets.get(pods[0].key, ())
-        )
-
-    def is_protected(self, pod: Pod) -> bool:
-        """Whether the server would start the Pod's replacement before its eviction."""
-        inventory, namespace = self.inventory, pod.key.namespace
-        if not (inventory.protects_pods and pod.controller) or pod.key in inventory.opted_out:
-            return False
-        return not why_not_releasable(
-            pod,
-            inventory.workload(namespace, pod.controller),
-            inventory.scaled_by(namespace, pod.controller),
-            [
-                self.snapshot.services[key].service
-                for key in self.services_on.get(pod.node, ())
-                if any(each is pod for each in self.working[key])
-            ],
-            [each.budget for each in inventory.budgets_by_pod.get(pod.key, ())],
-        )
 
 
 class ProposedDrain(NamedTuple):
@@ -203,7 +145,7 @@ def _refusal(each: CountedBudget, pods: Sequence[Pod]) -> tuple[str, str, list[P
     if counts.desired >= counts.expected:
         message = f"{never}: it requires {counts.desired} of {counts.expected} to be ready"
         fixed = budget.max_unavailable is not None or budget.min_available == "100%"
-        return message, "relax the budget" if fixed else "add a replica, or relax it", refused
+        return message, "relax the budget" if fixed else disruption.ADD_OR_RELAX, refused
     message = (
         f"refuses the eviction of {_named(refused)} until more Pods are ready:"
         f" it has {counts.healthy} of {counts.expected}, and requires {counts.desired}"
@@ -248,13 +190,10 @@ def no_room(drain: ProposedDrain) -> Iterator[Finding]:
         )
 
 
-def replaced(pods: Iterable[Pod]) -> list[Pod]:
-    """Those of some evicted Pods that will need another node."""
-    return [pod for pod in pods if pod.controller and pod.controller.kind != NODES.kind]
-
-
 def no_pause(drain: ProposedDrain) -> Iterator[Finding]:
-    evicted = {pod.key for pod in drain.pods if not pod.has_pre_stop}
+    # nodeward's own replicas have --shutdown-delay instead.
+    others = (pod for pod in drain.pods if pod.labels.get(names.NAME_LABEL) != names.NAME)
+    evicted = {pod.key for pod in others if not pod.has_pre_stop}
     for key in drain.services():
         if pods := [pod for pod in drain.cluster.working[key] if pod.key in evicted]:
             message = f"may lose requests as it loses {_named(pods)}, with no preStop hook"

@@ -46,8 +46,8 @@ class Inventory:
         self.workloads: dict[Ref, Workload] = {}
         self.unread: dict[Resource, str] = {}  # the kinds that are missing, each with the cause
         self.autoscaled = False  # something outside the Nodes and Pods shows a node autoscaler
-        self.protects_pods = False  # the server has --protect-pods
-        self.opted_out: set[Key] = set()  # the Pods that it must leave alone
+        self.protects_pods = False  # a server is running with --protect-pods
+        self.left_alone: set[Key] = set()  # the Pods that it would not release
 
     def put(self, new: Pod | Budget | Workload) -> None:
         if isinstance(new, Pod):

@@ -36,6 +36,7 @@ class Change(Struct, frozen=True):
     after: Overlay
     drained: bool = False  # the nodes lose all their endpoints
     evicted: Key | None = None  # or only this Pod's
+    replaced_on: Mapping[Key, str] = {}  # by Service, a node that gets a working Pod before that
 
     @classmethod
     def of_node(cls, old: Node, new: Node | None) -> "Change":
@@ -208,6 +209,8 @@ class Judgement:
                 losses.follow(old, new)
             if change.evicted:
                 losses.evict(name, change.evicted)
+        for service, name in change.replaced_on.items():
+            losses.move(service, change.after, name)
         return losses
 
     def _judge_singly(self) -> set[Key]:

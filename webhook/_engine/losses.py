@@ -4,7 +4,7 @@ Pods are not watched. So nodeward knows what becomes of a DaemonSet's Pods, from
 and of other Pods only that a `NoExecute` taint may evict them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
 from webhook._engine.snapshot import Snapshot
@@ -33,6 +33,12 @@ class Losses:
     def empty(self, node: str) -> None:
         for key in self._snapshot.hosted[node]:
             self.left.setdefault(key, {})[node] = ()
+
+    def move(self, service: Key, sources: Iterable[str], node: str) -> None:
+        """Give a node the working endpoints that a Service has on some others."""
+        by_node = self._snapshot.sets(service).backends.by_node
+        moved = (e for name in sources for e in by_node.get(name, ()) if e.working)
+        self.left.setdefault(service, {})[node] = (*by_node.get(node, ()), *moved)
 
     def evict(self, node: str, pod: Key) -> None:
         for key in self._snapshot.hosted[node]:

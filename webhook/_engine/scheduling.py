@@ -56,7 +56,7 @@ class Scheduler:
         for (namespace, term), nodes in self._repelling.items():
             for pod in inventory.select(namespace, term.selector):
                 self.repelled_by[pod.key].append((term.topology_key, nodes))
-        self.matching = functools.cache(self._matching)
+        self._matching = functools.cache(self._match)
         self.hosts = functools.cache(self._hosts)
 
     def _add(self, node: Node) -> None:
@@ -130,13 +130,18 @@ class Scheduler:
             return "an autoscaler may add a node"
         if placement.other_rules:
             return f"it has {placement.other_rules[0]}, which is not judged"
-        allowed = self.matching(placement.node_selector, placement.affinity, placement.tolerations)
+        allowed = self.allowed(pod)
         lower = (bits for each, bits in self._by_priority.items() if each < placement.priority)
         if any(bits & allowed & ~gone for bits in lower):
             return "it may preempt Pods of a lower priority"
         return ""
 
-    def _matching(
+    def allowed(self, pod: Pod) -> Bits:
+        """The schedulable nodes that a Pod's node selector, affinity and tolerations allow."""
+        wants = pod.placement
+        return self._matching(wants.node_selector, wants.affinity, wants.tolerations)
+
+    def _match(
         self,
         node_selector: tuple[tuple[str, str], ...],
         affinity: tuple[NodeTerm, ...] | None,
@@ -193,8 +198,7 @@ class _Trial:
         """Place like Pods. Returns why one has no node, or nothing if all have."""
         cluster, pod = self._cluster, pods[0]
         wants = pod.placement
-        nodes = cluster.matching(wants.node_selector, wants.affinity, wants.tolerations)
-        if not (nodes := nodes & self._staying):
+        if not (nodes := cluster.allowed(pod) & self._staying):
             return "no other schedulable node matches its node selector and tolerations"
         for port in wants.host_ports:
             nodes &= ~(cluster.ports[port] | self._ports[port])

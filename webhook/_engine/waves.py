@@ -15,12 +15,12 @@ from webhook._engine.findings import (
     FindingReason,
     Preflight,
     ordered,
-    replaced,
 )
 from webhook._engine.inventory import Ref
 from webhook._engine.judgement import ADD_A_REPLICA, Change, Judgement, remedy
 from webhook._engine.nodes import Bits
 from webhook._engine.packing import Limit, pack
+from webhook._engine.service_pods import replaced
 from webhook._engine.sets import Sets
 from webhook._engine.snapshot import Snapshot
 from webhook._model import names
@@ -46,13 +46,19 @@ class Quota(NamedTuple):
     spare: int
 
 
-def drain_quotas(snapshot: Snapshot) -> set[Quota]:
-    """A drain is a breach exactly when it exceeds one of these."""
+def drain_quotas(
+    snapshot: Snapshot, replaced_first: Callable[[Key], bool] = lambda _: False
+) -> set[Quota]:
+    """A drain is a breach exactly when it exceeds one of these.
+
+    A Service that needs one node, and whose Pods are replaced first, is left to the judgement.
+    """
     cordon_counts = snapshot.rules.exclude_unschedulable
     return {
         Quota(nodes, nodes.bit_count() - needed)
-        for view in snapshot.services.values()
+        for key, view in snapshot.services.items()
         if view.sets and view.sets.plan.minimum.known
+        if view.sets.plan.minimum.nodes > 1 or not replaced_first(key)
         for nodes, needed in _needs(view.sets, cordon_counts)
         if needed
     }
@@ -103,27 +109,29 @@ class Obstacles(NamedTuple):
 
 
 def obstacles(cluster: Preflight, nodes: Collection[str], *, exclude: bool = False) -> Obstacles:
-    breaches = list(by_name(drain(cluster.snapshot, nodes, exclude=exclude).breaches))
+    breaches = list(by_name(drain(cluster, nodes, exclude=exclude).breaches))
     return Obstacles(breaches, cluster.findings(nodes, dict(breaches), FAILING_RULES))
 
 
-def drain(snapshot: Snapshot, nodes: Iterable[str], *, exclude: bool = False) -> Judgement:
+def drain(cluster: Preflight, nodes: Iterable[str], *, exclude: bool = False) -> Judgement:
     """With `exclude`, the nodes get the exclude label too."""
-    before = {name: snapshot.nodes[name] for name in nodes}
+    before = {name: cluster.snapshot.nodes[name] for name in nodes}
     label = {names.EXCLUDE_LABEL: "true"} if exclude else {}
     after = {
         name: replace(node, unschedulable=True, labels={**label, **node.labels})
         for name, node in before.items()
     }
-    return Judgement(snapshot, Change(before, after, drained=True))
+    replaced_on = cluster.replaced_on(before, exclude=exclude)
+    return Judgement(cluster.snapshot, Change(before, after, drained=True, replaced_on=replaced_on))
 
 
 def plan_upgrade(
     cluster: Preflight, nodes: Collection[str], most: int, *, exclude: bool = False
 ) -> Upgrade:
     """Each wave has at most `most` nodes, and is judged as if all the others were in service."""
-    snapshot = cluster.snapshot
-    index, quotas = snapshot.index, drain_quotas(snapshot) | set(_pod_quotas(cluster))
+    snapshot, index = cluster.snapshot, cluster.snapshot.index
+    quotas = drain_quotas(snapshot, functools.partial(cluster.is_replaced_first, exclude=exclude))
+    quotas.update(_pod_quotas(cluster))
     movable = sum(map(index.bit, nodes))
     for quota in quotas:
         if not quota.spare:
@@ -151,7 +159,7 @@ def plan_upgrade(
         } | {each.object: each.remedy for each in found.failures}
     findings += cluster.findings(nodes, rules=ADVISORY_RULES)
     # Whatever one wave might harm without our knowing, so might all of them together.
-    everything = drain(snapshot, (name for wave in waves for name in wave), exclude=exclude)
+    everything = drain(cluster, (name for wave in waves for name in wave), exclude=exclude)
     return Upgrade(
         waves,
         dict(sorted(blocked.items())),
@@ -216,7 +224,8 @@ def _judged(
 def pods_to_spread(cluster: Preflight, node: str, found: Obstacles) -> list[Pod]:
     """The Pods to move first, if all that blocks a node is that it has every replica of Services.
 
-    The scheduler often leaves it so after an earlier wave. Each Service keeps a Pod meanwhile.
+    The scheduler often leaves it so after an earlier wave. Each Service keeps a Pod meanwhile:
+    another replica, or the one that the server holds until it has been replaced.
     """
     failures = found.failures
     if any(each.reason is not FindingReason.LAST_POD for each in failures):
@@ -226,14 +235,18 @@ def pods_to_spread(cluster: Preflight, node: str, found: Obstacles) -> list[Pod]
         if remedy(snapshot, key, snapshot.nodes[node], effect) != ADD_A_REPLICA:
             return []
     services = [*(key for key, _ in found.breaches), *(each.object.key for each in failures)]
+    held = cluster.replaced_on([node])
     for key in services:
         here = [pod for pod in cluster.working.get(key, ()) if pod.node == node]
         movable = replaced(filter(is_evicted_by_drain, here))
-        if len(here) < 2 or not movable:
+        if (len(here) < 2 and key not in held) or not movable:
             return []
         first = min(movable, key=lambda pod: (pod.key not in moving, pod.key))
         moving[first.key] = first
-    spared = all(any(pod.key not in moving for pod in cluster.working[key]) for key in services)
+    spared = all(
+        key in held or any(pod.key not in moving for pod in cluster.working[key])
+        for key in services
+    )
     return list(moving.values()) if spared else []
 
 

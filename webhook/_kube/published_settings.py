@@ -1,5 +1,6 @@
 """The settings that the leader publishes on its Lease, so that commands can agree with it."""
 
+import time
 from http import HTTPStatus
 
 import msgspec
@@ -10,11 +11,13 @@ from webhook._kube.errors import ApiError, KubeError
 from webhook._model import names, resources
 from webhook._model.decoding import decoder
 from webhook._model.resources import LEASES, Json
+from webhook._model.times import parse_time
 from webhook._providers.catalog import PROVIDERS
 from webhook._rules.settings import RuleSettings
 from webhook._rules.text import quoted
 
 ANNOTATION = names.PREFIX + "settings"
+_RUNNING_FOR = 60.0  # seconds: more than the Lease lasts, since the two clocks may differ
 
 
 class UnreadableSettingsError(KubeError):
@@ -68,6 +71,15 @@ async def find_published(client: Client) -> Published | None:
             raise
         namespace = None  # this user may still be allowed to read the Lease in its usual place
     return await read_published(client, namespace or names.NAMESPACE)
+
+
+async def is_running(client: Client) -> bool:
+    """Whether the webhooks are registered, and a leader has lately renewed its Lease."""
+    namespace = await installed_namespace(client)
+    lease = namespace and await client.find(LEASES.path(namespace, names.NAME))
+    spec = lease.get("spec", {}) if lease else {}
+    renewed = parse_time(spec.get("renewTime", "")) or 0
+    return bool(spec.get("holderIdentity")) and time.time() - renewed < _RUNNING_FOR
 
 
 async def installed_namespace(client: Client) -> str | None:

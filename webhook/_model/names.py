@@ -8,6 +8,7 @@ RESERVATIONS_CONFIG_MAP = "nodeward-reservations"
 HOLD_POD = "nodeward-hold"  # the PodTemplate, and the start of each hold Pod's name
 DRY_RUN_LEASE = "nodeward-dry-run"
 PROBE_FIELD_MANAGER = "nodeward-probe"
+NAME_LABEL = "app.kubernetes.io/name"
 MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 
 PREFIX = "nodeward.io/"

@@ -1,7 +1,8 @@
 """Lists a cluster's Pods, their controllers and their budgets, a page at a time."""
 
 import contextlib
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 
 import msgspec
@@ -10,11 +11,13 @@ from webhook._engine.inventory import Inventory
 from webhook._kube.client import Client
 from webhook._kube.errors import ApiError, KubeError
 from webhook._kube.listing import items
+from webhook._kube.published_settings import is_running
 from webhook._model.decoding import decoder
-from webhook._model.objects import Key
+from webhook._model.objects import Key, Node
 from webhook._model.resources import CONFIG_MAPS, NAMESPACES
 from webhook._model.wire import WireObject
 from webhook._model.workload_wire import WORKLOAD_KINDS
+from webhook._rules.leaving import can_wait
 from webhook._runtime.opt_out import says_no
 
 # The cluster autoscaler keeps this even where its Pod is hidden, as on GKE and AKS.
@@ -22,7 +25,12 @@ _AUTOSCALER_STATUS = CONFIG_MAPS.path("kube-system", "cluster-autoscaler-status"
 
 
 async def fill_inventory(
-    inventory: Inventory, client: Client, namespace: str, *, protects_pods: bool
+    inventory: Inventory,
+    client: Client,
+    namespace: str,
+    nodes: Iterable[Node],
+    *,
+    protects_pods: bool,
 ) -> None:
     """A kind that may not be listed is recorded as unread."""
     for kind in WORKLOAD_KINDS:
@@ -41,18 +49,20 @@ async def fill_inventory(
         inventory.autoscaled = await client.find(_AUTOSCALER_STATUS) is not None
     if protects_pods:
         with _unless_forbidden():  # then nobody can tell which Pods it protects
-            inventory.opted_out = await _opted_out(inventory, client)
-            inventory.protects_pods = True
+            inventory.left_alone = await _left_alone(inventory, client, nodes)
+            inventory.protects_pods = await is_running(client)
 
 
-async def _opted_out(inventory: Inventory, client: Client) -> set[Key]:
+async def _left_alone(inventory: Inventory, client: Client, nodes: Iterable[Node]) -> set[Key]:
+    """The Pods that have opted out, and those of nodes whose evictions are never held."""
+    unheld = {node.name for node in nodes if not can_wait(node, time.time())}
     decode = decoder(WireObject)
     found = [decode(item).metadata async for item in items(client, NAMESPACES.path())]
     namespaces = {each.name for each in found if says_no(each.labels or {}, each.annotations or {})}
     return {
         key
         for key, pod in inventory.pods.items()
-        if key.namespace in namespaces or says_no(pod.labels, pod.annotations)
+        if key.namespace in namespaces or pod.node in unheld or says_no(pod.labels, pod.annotations)
     }
 
 

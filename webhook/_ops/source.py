@@ -238,7 +238,8 @@ class Source:
             protects = bool(
                 server and server.protect_pods and server.guard_drains and not server.dry_run
             )
-            await fill_inventory(self.inventory, client, namespace, protects_pods=protects)
+            nodes = snapshot.nodes.values()
+            await fill_inventory(self.inventory, client, namespace, nodes, protects_pods=protects)
         if not quietly:
             self.note(self._whose_rules(cause))
         return snapshot

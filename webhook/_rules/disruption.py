@@ -10,6 +10,8 @@ from webhook._model.resources import DAEMON_SETS
 from webhook._model.workloads import Budget, Pod, PodSelector
 from webhook._rules.selectors import Selector, SelectorError, from_fields
 
+ADD_OR_RELAX = "add a replica if the workload can run one, or relax the budget"
+
 
 def is_evicted_by_drain(pod: Pod) -> bool:
     """As for `kubectl drain --ignore-daemonsets`."""

@@ -87,7 +87,7 @@ def node_warnings(
         and all(e.after.serving == e.before.serving for e in effects)
     ):
         services = counted(count_services(leaving), "Service")
-        return [f"{subject} still takes traffic for {services} while cordoned; none is at risk"]
+        return [f"{subject} still takes traffic for {services}; a cordon alone puts none at risk"]
     lines = _spell_out(harms, f": {subject} {cause}")
     summary = _summary("leaves the eligible nodes of", attrgetter("eligible"), leaving) or _summary(
         "stops serving", attrgetter("serving"), unserved

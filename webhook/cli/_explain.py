@@ -136,13 +136,13 @@ class _NodeReport:
         now = time.time()
         self._node, self._rules = node, snapshot.rules
         # A Service depends on the node if deleting the node would change one of its sets.
+        found = effects(None)
+        self._served = {key for key, _ in found if node.name in snapshot.sets(key).serving}
         self._dependants = sorted(
-            effects(None), key=lambda pair: (_role(pair[1]), pair[1].before.eligible)
+            ((_role(effect, serves=key in self._served), key, effect) for key, effect in found),
+            key=lambda each: (each[0], each[2].before.eligible),
         )
         self._restored = effects(replace(node, unschedulable=False))
-        self._served = {
-            key for key, _ in self._dependants if node.name in snapshot.sets(key).serving
-        }
         self._reasons = {
             reason: origin(reason, stored, snapshot.rules) if stored else Origin()
             for reason in snapshot.node_reasons(node)
@@ -177,11 +177,11 @@ class _NodeReport:
                 {
                     **key._asdict(),
                     "eligible": effect.before.eligible,
-                    "alone": _role(effect) is _ALONE,
+                    "alone": role is _ALONE,
                     "serving": effect.before.serving,
                     "servedByThisNode": key in self._served,
                 }
-                for key, effect in self._dependants
+                for role, key, effect in self._dependants
             ],
             "restoredByUncordon": [key._asdict() for key, _ in self._restored],
         }
@@ -215,23 +215,23 @@ def _aside(reason: Reason, found: Origin) -> str:
     return f" ({', '.join(parts)})" if parts else ""
 
 
-def _role(effect: Effect) -> _Role:
+def _role(effect: Effect, *, serves: bool) -> _Role:
     before, after = effect.before, effect.after
-    if (before.serving, after.serving) == (1, 0) or (effect.loses_node and before.eligible == 1):
+    if (serves and before.serving == 1) or (effect.loses_node and before.eligible == 1):
         return _ALONE
     if before.serving and not after.serving:
         return _ONLY_HOST
     return _NEEDED if effect.breach else _ONE_OF_SEVERAL
 
 
-def _print_dependants(dependants: _Effects, output: str | None) -> None:
+def _print_dependants(dependants: Sequence[tuple[_Role, Key, Effect]], output: str | None) -> None:
     rows = []
-    for role, pairs in groupby(dependants, key=lambda pair: _role(pair[1])):
+    for role, alike in groupby(dependants, key=lambda each: each[0]):
         group = [
             Row(
                 [key, e.before.eligible, e.minimum.nodes, role.words, e.before.serving], role.colour
             )
-            for key, e in pairs
+            for _, key, e in alike
         ]
         rows += folded(group, ["", "", role.words, ""], output)
     if rows:

@@ -10,6 +10,7 @@ from webhook._engine.sets import Sets, View
 from webhook._engine.snapshot import Snapshot
 from webhook._model.errors import InputError
 from webhook._model.names import ZONE_LABEL
+from webhook._providers import nodeport
 from webhook._rules.messages import serving_shortfall, shortfall
 from webhook._rules.reasons import ENDS_MEMBERSHIP, Reason
 from webhook._rules.risk import State
@@ -135,10 +136,12 @@ def _way_out(sets: Sets) -> str:
     """What takes a node out of its load balancer, and whether the guard can do that."""
     if not sets.follows_label:
         return f"{sets.lever}; the exclude label moves nothing, so the guard cannot protect it"
-    plan = sets.plan
+    plan, how = sets.plan, sets.lever
+    if plan.provider == nodeport.PROVIDER.name:
+        how += ", if its load balancer checks the health port or its clients use our DNS records"
     if plan.traffic_delay is not None:
-        return f"the exclude label; its traffic delay is {plan.traffic_delay:g}s"
-    return f"the exclude label; the default traffic delay is {plan.selection.delay:g}s"
+        return f"{how}; its traffic delay is {plan.traffic_delay:g}s"
+    return f"{how}; the default traffic delay is {plan.selection.delay:g}s"
 
 
 def _zone(snapshot: Snapshot, node: str) -> str:

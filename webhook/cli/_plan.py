@@ -125,11 +125,15 @@ def print_plan(
 
 def _remedy(needs: Mapping[Ref, str], *, wide: bool) -> str:
     by_remedy: dict[str, list[str]] = {}
+    others = []
     for each, remedy in needs.items():
-        by_remedy.setdefault(remedy, []).append(
-            str(each.key if each.kind == SERVICES.kind else each)
-        )
-    return "; ".join(
+        if each.kind == SERVICES.kind:
+            by_remedy.setdefault(remedy, []).append(str(each.key))
+        else:
+            others.append(f"{each}: {remedy}")
+    services = (
         f"{remedy} for {', '.join(keys) if wide else first_few(keys, len(keys), 60)}"
         for remedy, keys in by_remedy.items()
     )
+    rest = [f"and {len(others) - 2} more"] if others[2:] and not wide else others[2:]
+    return "; ".join([*services, *others[:2], *rest])

@@ -78,7 +78,9 @@ def simulate(
     snapshot = cluster.snapshot
     before = choose_nodes(snapshot, names, selector)
     after = {name: edit(node) for name, node in before.items()}
-    change = Change(before, after, drained=action == "drain")
+    change = Change(before, after)
+    if action == "drain":
+        change = replace(change, drained=True, replaced_on=cluster.replaced_on(before))
     judgement = Judgement(snapshot, change, worst_case=action == "taint")
 
     findings, unchecked = None, []

@@ -117,7 +117,7 @@ class EvictionHandler:
 
         self._placed.pop(key, None)
         subject = node_phrase(node.name)
-        warnings = self._last_endpoint_warnings(key, node)
+        warnings = [] if own.wait and dry_run else self._last_endpoint_warnings(key, node)
         warnings += (f"draining {subject}: {warning}" for warning in ruling.warnings)
         if ruling.wait and dry_run:
             awaited = ruling.wait.waiting_for

@@ -20,7 +20,7 @@ from webhook._model.resources import NODES, PODS
 from webhook._model.times import format_time
 from webhook._model.workload_wire import BUDGET, POD
 from webhook._model.workloads import BUDGETS, Budget, Pod
-from webhook._rules.disruption import budgets_of, ignores_budgets, is_evicted_by_drain
+from webhook._rules.disruption import ADD_OR_RELAX, budgets_of, ignores_budgets, is_evicted_by_drain
 from webhook._rules.leaving import DrainPhase, DrainRecord, is_leaving, stored_record
 from webhook._rules.reasons import is_excluded
 from webhook._rules.text import counted
@@ -125,7 +125,7 @@ class RecordController(Controller[str]):
             # With nothing to evict, nothing was held, so the delay may not be over yet.
             if wait := state.rule(drain, None).wait:
                 return DrainPhase.DRAINED, wait.waiting_for, wait.next
-            return DrainPhase.DRAINED, "the end of its maintenance", f"then {uncordon}"
+            return DrainPhase.DRAINED, "the end of its maintenance", f"after that, {uncordon}"
         staying = [pod for pod in pods or () if not pod.deleting]
         if staying and state.limits.is_abandoned(drain.timers, self.context.clock.unix()):
             left = counted(len(staying), "Pod")
@@ -161,5 +161,7 @@ def _refusal(pod: Pod, budgets: Sequence[Budget]) -> tuple[str, str] | None:
         return None
     if not pod.ready and (own[0].always_evicts_unready or 0 < status.desired <= status.healthy):
         return None
-    step = "get more of its Pods ready, add a replica, or relax the budget"
+    step = ADD_OR_RELAX
+    if status.healthy < status.expected:
+        step = "get more of its Pods ready, or relax the budget"
     return f"PodDisruptionBudget {own[0].key} to allow the eviction of Pod {pod.key.name}", step

@@ -62,14 +62,14 @@ class PodReleaser:
                     return await self.await_replacement(pod, drain)
                 return await self._release_if_needed(pod, drain, act=act)
         except ConflictError:
-            return self._hold(pod, drain, "another look, since it has just changed")
+            return self._hold(pod, drain, "to start on another node")
         except (KubeError, TimeoutError, msgspec.DecodeError) as error:
             cause = str(error) or "the API server did not answer in time"
             log.warning("cannot replace a Pod first", extra={"pod": pod.key, "error": cause})
             if not self._is_last(pod, drain):
                 return Ruling()
             if names.RELEASED in pod.labels:  # the watches show enough to go on holding it
-                return self._hold(pod, drain, "its replacement to be ready")
+                return self._hold(pod, drain, "to be ready")
             return Ruling(None, [f"Pod {pod.key.name} is not replaced first: {cause}"])
 
     async def await_replacement(self, pod: Pod, drain: Drain) -> Ruling:
@@ -80,7 +80,7 @@ class PodReleaser:
         services, client = releases.services_of(self._snapshot, pod), self._context.client
         if services and not self._is_last(pod, drain):
             if key := self.unsettled(pod, services):
-                awaited = f"its replacement to have served {key} for the traffic delay"
+                awaited = f"to have served {key} for the traffic delay"
                 return self._hold(pod, drain, awaited)
             return Ruling()
 
@@ -91,13 +91,13 @@ class PodReleaser:
         if starting := [each for each in others if not each.ready]:
             state = "ready" if starting[0].node else "scheduled, for which there may be no room"
             step = f"if that takes long, {describe} pod {starting[0].key.name}`"
-            return self._hold(pod, drain, f"its replacement to be {state}", step)
+            return self._hold(pod, drain, f"to be {state}", step)
         stored = await client.find(REPLICA_SETS.path(pod.key.namespace, release.replica_set))
         if "exceeded quota" in _creation_failure(stored or {}):  # only this Pod's end makes room
             why = "its namespace's quota has no room for a second Pod"
             return Ruling(None, [f"Pod {pod.key.name} is not replaced first: {why}"])
         step = f"if that takes long, {describe} replicaset {release.replica_set}`"
-        return self._hold(pod, drain, "its replacement to start on another node", step)
+        return self._hold(pod, drain, "to start on another node", step)
 
     def unsettled(self, pod: Pod, services: Sequence[Service]) -> Key | None:
         """A Local Service whose load balancer may not yet use the node of another Pod."""
@@ -143,7 +143,7 @@ class PodReleaser:
             note = f"Starting a replacement for Pod {pod.key.name}, {role}, before it is evicted"
             note += f" from {node_phrase(pod.node)}"
             self._context.recorder.record(deployment, EventReason.POD_RELEASED, note)
-        return self._hold(pod, drain, "its replacement to start on another node")
+        return self._hold(pod, drain, "to start on another node")
 
     async def _release(
         self, pod: Pod, replica_set: Workload, deployment: Workload, patience: float
@@ -192,7 +192,7 @@ class PodReleaser:
         return drain.timers.started + drain.patience - now if can_wait(drain.node, now) else 0
 
     def _hold(self, pod: Pod, drain: Drain, awaited: str, step: str = NOTHING_TO_DO) -> Ruling:
-        awaited = f"Pod {pod.key} to be replaced, and now for {awaited}"
+        awaited = f"a replacement for Pod {pod.key} {awaited}"
         return Ruling(Wait(awaited, step, self._patience(drain), "every request to that Pod"))
 
     async def _budgets_in(self, namespace: str) -> list[Budget]:
