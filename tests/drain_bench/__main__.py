@@ -84,6 +84,11 @@ def wait_until_steady(cluster, balancer):
     cluster.wait_for_nodeward()
     workloads.wait_until_ready(cluster)
     eventually(balancer.nodes_in_use, workloads.nodes_that_serve(cluster), timeout=PATIENCE)
+    # For two minutes, an earlier run's unanswered connection would send any new one from the same
+    # port to the same dead Pod. conntrack exits with 1 if there is none.
+    for node in cluster.workers:
+        command = "conntrack --delete --proto tcp --state SYN_SENT || test $? = 1"
+        run("docker", "exec", node, "sh", "-c", command)
 
 
 def roll(cluster, balancer, protection):

@@ -95,11 +95,14 @@ class Balancer:
                 self._ask(f"set server {name}/{node} check-port {port or _KUBE_PROXY_HEALTH_PORT}")
 
     def nodes_in_use(self):
-        """For each Service, how many nodes get connections and passed their latest checks."""
+        """For each Service, how many nodes get connections. None while one's state is changing."""
         assert self._follower.is_alive(), "the watch on the Nodes' labels has ended"
         rows = csv.DictReader(self._ask("show stat").removeprefix("# ").splitlines())
-        up = [r["pxname"] for r in rows if (r["status"], r["check_status"]) == ("UP", "L7OK")]
-        return {name: up.count(name) for name in self.ports}
+        # A node that is failing its checks, as in "UP 1/3", still gets connections.
+        up = [row for row in rows if row["status"].startswith("UP") and row["check_status"]]
+        if any((row["status"], row["check_status"]) != ("UP", "L7OK") for row in up):
+            return None
+        return {name: sum(row["pxname"] == name for row in up) for name in self.ports}
 
     def _address_of(self, node):
         addresses = self._cluster.get("node", node)["status"]["addresses"]

@@ -18,6 +18,10 @@ _PORT = 8000
 
 
 def deploy(cluster):
+    # kind's kube-proxy has no request, so Pods that are starting can starve it past a preStop.
+    proxy = "daemonset/kube-proxy"
+    cluster.kubectl("set", "resources", proxy, "--namespace=kube-system", "--requests=cpu=100m")
+    cluster.wait_for_rollout("kube-system", proxy)
     items = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}]
     for name, (kind, local) in SERVICES.items():
         items += [service_of(name, local), workload_of(name, kind)]
