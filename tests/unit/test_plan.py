@@ -59,7 +59,7 @@ def crowded_cluster(rng, names):
 def test_a_drain_exceeds_a_quota_exactly_when_it_is_a_breach(seed):
     rng = random.Random(seed)
     snapshot = snapshot_of(*naive.random_cluster(rng), exclude_unschedulable=seed % 3 > 0)
-    quotas = drain_quotas(snapshot)
+    quotas = drain_quotas(Preflight(snapshot, Inventory()))
     for _ in range(30):
         names = rng.sample(naive.NODE_NAMES, rng.choice([1, 1, 2, 3, 5, 8]))
         bits = sum(map(snapshot.index.bit, names))
@@ -116,7 +116,7 @@ def test_small_clusters_take_at_most_one_wave_more_than_brute_force(seed):
 
 
 def test_the_judgement_overrules_a_quota_that_is_too_generous(monkeypatch):
-    monkeypatch.setattr(waves, "drain_quotas", lambda *_: set())
+    monkeypatch.setattr(waves, "drain_quotas", lambda cluster, exclude: set())
     snapshot = snapshot_of(*CLUSTER)
     upgrade = waves.plan_upgrade(Preflight(snapshot, Inventory()), NAMES, 6)
     assert list(upgrade.blocked) == ["n6"]

@@ -46,19 +46,17 @@ class Quota(NamedTuple):
     spare: int
 
 
-def drain_quotas(
-    snapshot: Snapshot, replaced_first: Callable[[Key], bool] = lambda _: False
-) -> set[Quota]:
+def drain_quotas(cluster: Preflight, *, exclude: bool = False) -> set[Quota]:
     """A drain is a breach exactly when it exceeds one of these.
 
     A Service that needs one node, and whose Pods are replaced first, is left to the judgement.
     """
-    cordon_counts = snapshot.rules.exclude_unschedulable
+    cordon_counts = cluster.snapshot.rules.exclude_unschedulable
     return {
         Quota(nodes, nodes.bit_count() - needed)
-        for key, view in snapshot.services.items()
+        for key, view in cluster.snapshot.services.items()
         if view.sets and view.sets.plan.minimum.known
-        if view.sets.plan.minimum.nodes > 1 or not replaced_first(key)
+        if view.sets.plan.minimum.nodes > 1 or not cluster.is_replaced_first(key, exclude=exclude)
         for nodes, needed in _needs(view.sets, cordon_counts)
         if needed
     }
@@ -130,8 +128,7 @@ def plan_upgrade(
 ) -> Upgrade:
     """Each wave has at most `most` nodes, and is judged as if all the others were in service."""
     snapshot, index = cluster.snapshot, cluster.snapshot.index
-    quotas = drain_quotas(snapshot, functools.partial(cluster.is_replaced_first, exclude=exclude))
-    quotas.update(_pod_quotas(cluster))
+    quotas = drain_quotas(cluster, exclude=exclude) | set(_pod_quotas(cluster))
     movable = sum(map(index.bit, nodes))
     for quota in quotas:
         if not quota.spare:

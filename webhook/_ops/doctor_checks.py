@@ -79,7 +79,7 @@ def unknown(cause: object) -> Check:
 
 
 def logs_command(namespace: str) -> str:
-    return f"kubectl -n {namespace} logs -l app.kubernetes.io/name=nodeward --tail=50"
+    return f"kubectl -n {namespace} logs -l {names.NAME_LABEL}={names.NAME} --tail=50"
 
 
 class Webhook(NamedTuple):
@@ -257,7 +257,7 @@ def check_server(server: ServerState, calls: Calls, leader: Check, namespace: st
         Status.FAILED,
         f"the server is down: {cause}",
         f"Start it. In a cluster, see why its Pods are not ready: kubectl -n {namespace} describe"
-        f" pods -l app.kubernetes.io/name={names.NAME}",
+        f" pods -l {names.NAME_LABEL}={names.NAME}",
     )
 
 

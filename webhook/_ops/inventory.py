@@ -49,8 +49,9 @@ async def fill_inventory(
         inventory.autoscaled = await client.find(_AUTOSCALER_STATUS) is not None
     if protects_pods:
         with _unless_forbidden():  # then nobody can tell which Pods it protects
-            inventory.left_alone = await _left_alone(inventory, client, nodes)
-            inventory.protects_pods = await is_running(client)
+            if await is_running(client):
+                inventory.left_alone = await _left_alone(inventory, client, nodes)
+                inventory.protects_pods = True
 
 
 async def _left_alone(inventory: Inventory, client: Client, nodes: Iterable[Node]) -> set[Key]:

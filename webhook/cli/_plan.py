@@ -135,5 +135,6 @@ def _remedy(needs: Mapping[Ref, str], *, wide: bool) -> str:
         f"{remedy} for {', '.join(keys) if wide else first_few(keys, len(keys), 60)}"
         for remedy, keys in by_remedy.items()
     )
-    rest = [f"and {len(others) - 2} more"] if others[2:] and not wide else others[2:]
-    return "; ".join([*services, *others[:2], *rest])
+    if len(others) > 2 and not wide:
+        others[2:] = [f"and {len(others) - 2} more"]
+    return "; ".join([*services, *others])
