@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from webhook._kube.client import Client
+from webhook._kube.concurrently import concurrently
 from webhook._model.errors import NodewardError
 from webhook._model.resources import ACCESS_REVIEWS, Resource
 from webhook._rules.text import first_few
@@ -33,7 +34,7 @@ def own_object(resource: Resource, namespace: str, name: str) -> list[Need]:
 async def missing_rights(client: Client, needs: Iterable[Need]) -> list[str]:
     asked = [(verb, need) for need in needs if not need.optional for verb in need.verbs.split()]
     await client.request("GET", "/version")  # an unreachable server fails once, not once per verb
-    answers = await asyncio.gather(*(_allowed(client, verb, need) for verb, need in asked))
+    answers = await concurrently(_allowed(client, verb, need) for verb, need in asked)
     return [need.describe(verb) for (verb, need), ok in zip(asked, answers, strict=True) if not ok]
 
 

@@ -1,6 +1,5 @@
 """Paged lists, so that neither side holds a whole cluster's JSON, and when to list again."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 
@@ -9,6 +8,7 @@ import msgspec
 from webhook._engine.snapshot import Snapshot
 from webhook._kube.access import served_as
 from webhook._kube.client import Client, Query
+from webhook._kube.concurrently import concurrently
 from webhook._kube.errors import ApiError, KubeError, TooLargeError
 from webhook._model.decoding import decoder
 from webhook._model.kinds import KINDS, Kind
@@ -85,7 +85,7 @@ def _page(path: str, body: bytes) -> ListPage:
 
 async def fill(snapshot: Snapshot, client: Client, namespace: str) -> None:
     """With a `namespace`, only its Services are read, and only what bears on them."""
-    served = await asyncio.gather(*(served_as(client, kind.resource) for kind in KINDS))
+    served = await concurrently(served_as(client, kind.resource) for kind in KINDS)
     for kind, resource in zip(KINDS, served, strict=True):
         if resource is None:
             continue

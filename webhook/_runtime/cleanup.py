@@ -1,11 +1,11 @@
 """The means by which `nodeward uninstall` lets each feature remove what it has left."""
 
-import asyncio
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from webhook._kube.client import MERGE_PATCH, STRATEGIC_PATCH, Client, Query
+from webhook._kube.concurrently import concurrently
 from webhook._kube.errors import ApiError, NotFoundError
 from webhook._kube.listing import items
 from webhook._model import names
@@ -55,7 +55,7 @@ class Cleaner:
                         path = resource.path(*each.key)
                         await self.client.request("PATCH", path, patch, content_type=MERGE_PATCH)
 
-        await asyncio.gather(*(work() for _ in range(_IN_FLIGHT)))
+        await concurrently(work() for _ in range(_IN_FLIGHT))
 
     async def release_nodes(self, owner: Owner) -> None:
         listed = items(self.client, NODES.path(), {"labelSelector": names.EXCLUDE_LABEL})

@@ -16,6 +16,7 @@ from webhook._engine.snapshot import Snapshot
 from webhook._engine.waves import control_plane, obstacles, pods_to_spread
 from webhook._kube.access import Need, missing_rights
 from webhook._kube.client import Client
+from webhook._kube.concurrently import concurrently
 from webhook._kube.errors import KubeError, NotFoundError
 from webhook._kube.listing import fill
 from webhook._kube.timing import Clock
@@ -233,11 +234,7 @@ class Roll:
         if leaving := [name for name in wave if self.report.nodes[name].is_at(*BEFORE_COMMAND)]:
             await self._take_out(cluster, leaving, delay)
         # One node's failure is no reason to interrupt another's command.
-        results = await asyncio.gather(
-            *map(self._work_on, self.report.at(*UNDER_WAY)), return_exceptions=True
-        )
-        for error in filter(None, results):
-            raise error
+        await concurrently(map(self._work_on, self.report.at(*UNDER_WAY)))
         await self._settle(self.report.at(Step.SETTLING), wanted, delay)
 
     async def _take_out(self, cluster: Preflight, wave: list[str], delay: float) -> None:
